@@ -1,0 +1,1 @@
+//! One-sided communication: MPI's windows, epochs and accumulates over shared memory, libfabric and ibverbs.

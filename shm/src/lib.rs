@@ -1,0 +1,1 @@
+//! Shared segments, rings and cross-memory copies for the RMA engine.

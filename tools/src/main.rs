@@ -1,0 +1,3 @@
+//! The `rma` command.
+
+fn main() {}
