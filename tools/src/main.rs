@@ -1,3 +1,25 @@
 //! The `rma` command.
 
-fn main() {}
+mod run;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Launch, benchmark, inspect and tune the RMA engine.
+#[derive(Parser)]
+#[command(name = "rma", version)]
+enum Command {
+    /// Start ranks on this machine
+    Run(run::Args),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Run(args) => run::run(args),
+    };
+    outcome.unwrap_or_else(|error| {
+        run::say(format_args!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,210 @@
+//! The tuning file: TOML with a format version.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+use toml::de::{DeTable, DeValue};
+use toml_writer::ToTomlValue;
+
+use super::catalog::CATALOG;
+use super::{Origin, Result, Settings, SettingsError};
+
+pub(super) const VERSION_KEY: &str = "format_version";
+const VERSION: &str = "1";
+const MAX_FILE_SIZE: usize = 1 << 20;
+
+/// A dotted key, its value and the byte at which it stands.
+struct Assignment {
+    key: String,
+    /// `None` for an array or a date, which no setting takes.
+    text: Option<String>,
+    position: usize,
+}
+
+impl Settings {
+    /// Applies a tuning file on top of these settings. After an error they are unchanged.
+    pub fn read_tuning(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        let in_file = |problem: String| SettingsError::at(path.display(), problem);
+        let text = read_text(path)
+            .map_err(|error| in_file(format!("cannot read the tuning file: {error}")))?;
+        let text: String = text.lines().map(quote_quantity).collect();
+        let origin = |position: usize| Origin::File {
+            path: path.to_owned(),
+            line: 1 + text.bytes().take(position).filter(|&b| b == b'\n').count(),
+        };
+        let table = DeTable::parse(&text).map_err(|error| {
+            let position = error.span().map_or(0, |span| span.start);
+            SettingsError::at(origin(position), format!("not TOML: {}", error.message()))
+        })?;
+        let mut assignments = Vec::new();
+        flatten("", table.get_ref(), &mut assignments);
+        assignments.sort_by_key(|it| (it.key != VERSION_KEY, it.position));
+
+        let mut settings = self.clone();
+        for it in &assignments {
+            let origin = origin(it.position);
+            let problem = match &it.text {
+                None => format!("{} takes one number, word or size", it.key),
+                Some(text) if it.key != VERSION_KEY => {
+                    settings.set_from(&it.key, text, origin)?;
+                    continue;
+                }
+                Some(version) if version == VERSION => continue,
+                Some(version) => format!(
+                    "the file has format version {version}, but this release reads version \
+                     {VERSION}; run `rma tune` again"
+                ),
+            };
+            return Err(SettingsError::at(origin, problem));
+        }
+        if assignments.first().is_none_or(|it| it.key != VERSION_KEY) {
+            let problem = format!("a tuning file must begin with `{VERSION_KEY} = {VERSION}`");
+            return Err(in_file(problem));
+        }
+        *self = settings;
+        Ok(())
+    }
+
+    /// A tuning file for the settings that differ from the defaults or have a note.
+    ///
+    /// A note is a key and a comment to put above it. Notes for the key `""` head the file.
+    pub fn to_tuning(&self, notes: &[(&str, String)]) -> String {
+        let notes_for = |key: &str| -> String {
+            let notes = notes.iter().filter(|note| note.0 == key);
+            let lines = notes.flat_map(|note| note.1.lines());
+            let comment = |line: &str| format!("# {}\n", line.replace(char::is_control, " "));
+            lines.map(comment).collect()
+        };
+        let mut file = format!("{}{VERSION_KEY} = {VERSION}\n", notes_for(""));
+        let mut open_table = "";
+        for setting in CATALOG {
+            let (value, notes) = ((setting.show)(self), notes_for(setting.key));
+            if notes.is_empty() && value == (setting.show)(&Self::default()) {
+                continue;
+            }
+            let (table, key) = setting.key.split_once('.').unwrap_or(("", setting.key));
+            if table != open_table {
+                file += &format!("\n[{table}]");
+                open_table = table;
+            }
+            let is_number = value.parse::<i64>().is_ok_and(|it| it.to_string() == value);
+            let is_bare = is_number || value.parse::<bool>().is_ok();
+            let value = if is_bare { value } else { value.to_toml_value() };
+            file += &format!("\n# {}.\n{notes}{key} = {value}\n", setting.meaning);
+        }
+        file
+    }
+
+    /// Writes [`to_tuning`](Self::to_tuning) to `path`, completely or not at all.
+    ///
+    /// A file that stood there with other contents is kept under the name returned.
+    pub fn write_tuning(
+        &self,
+        path: impl AsRef<Path>,
+        notes: &[(&str, String)],
+    ) -> Result<Option<PathBuf>> {
+        let path = path.as_ref();
+        replace(path, &self.to_tuning(notes)).map_err(|error| unwritable(path, error))
+    }
+}
+
+/// Checks, changing nothing, that [`Settings::write_tuning`] could write `path`, so that a mistyped
+/// folder is noticed before the measuring rather than after.
+pub fn check_writable(path: impl AsRef<Path>) -> Result<()> {
+    let path = path.as_ref();
+    let draft = draft_for(path).map_err(|error| unwritable(path, error));
+    draft.map(drop)
+}
+
+fn unwritable(path: &Path, error: io::Error) -> SettingsError {
+    let problem = format!("cannot write the tuning file: {error}");
+    SettingsError::at(path.display(), problem)
+}
+
+fn read_text(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    let mut file = File::open(path)?.take(MAX_FILE_SIZE as u64 + 1);
+    if file.read_to_end(&mut bytes)? > MAX_FILE_SIZE {
+        let problem = format!("it is larger than {MAX_FILE_SIZE} bytes");
+        return Err(io::Error::other(problem));
+    }
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
+/// Lets `limit = 8 KiB` stand for `limit = "8 KiB"`, and ends the line.
+fn quote_quantity(line: &str) -> String {
+    let code = line.split('#').next().unwrap_or_default();
+    let is_quantity = |value: &str| {
+        value.starts_with(|c: char| c.is_ascii_digit())
+            && value.ends_with(|c: char| c.is_ascii_alphabetic())
+    };
+    match code.split_once('=') {
+        Some((key, value)) if is_quantity(value.trim()) => {
+            format!("{key}= {}\n", value.trim().to_toml_value())
+        }
+        _ => format!("{line}\n"),
+    }
+}
+
+fn flatten(prefix: &str, table: &DeTable<'_>, assignments: &mut Vec<Assignment>) {
+    for (name, value) in table {
+        let key = format!("{prefix}{}", name.get_ref());
+        let text = match value.get_ref() {
+            DeValue::Table(inner) => {
+                flatten(&format!("{key}."), inner, assignments);
+                continue;
+            }
+            DeValue::String(text) => Some(text.to_string()),
+            DeValue::Integer(number) => Some(number.to_string()),
+            DeValue::Float(number) => Some(number.to_string()),
+            DeValue::Boolean(switch) => Some(switch.to_string()),
+            DeValue::Array(_) | DeValue::Datetime(_) => None,
+        };
+        let position = name.span().start;
+        assignments.push(Assignment { key, text, position });
+    }
+}
+
+/// An empty file beside the one that `path` leads to, and that one's name. `None` if `path` is a
+/// device or pipe, which is written in place.
+fn draft_for(path: &Path) -> io::Result<Option<(NamedTempFile, PathBuf)>> {
+    let (path, permissions) = match fs::metadata(path) {
+        Ok(old) if old.is_dir() => return Err(io::ErrorKind::IsADirectory.into()),
+        Ok(old) if !old.is_file() => return Ok(None),
+        Ok(old) => (fs::canonicalize(path)?, old.permissions()),
+        Err(_) => (std::path::absolute(path)?, Permissions::from_mode(0o666)),
+    };
+    let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
+    let mut builder = tempfile::Builder::new();
+    let draft = builder.permissions(permissions).tempfile_in(folder);
+    // The error's own text would name the draft, of which the user knows nothing.
+    Ok(Some((draft.map_err(|error| error.kind())?, path)))
+}
+
+fn replace(path: &Path, text: &str) -> io::Result<Option<PathBuf>> {
+    let Some((mut draft, path)) = draft_for(path)? else {
+        return fs::write(path, text).map(|()| None);
+    };
+    draft.write_all(text.as_bytes())?;
+    draft.as_file().sync_all()?;
+    let differs = |old: Vec<u8>| !old.is_empty() && old != text.as_bytes();
+    let kept = match path.exists() && differs(fs::read(&path)?) {
+        true => Some(keep(&path)?),
+        false => None,
+    };
+    draft.persist(path)?;
+    Ok(kept)
+}
+
+/// Copies `path` to the first free name of the form `path.~N~`.
+fn keep(path: &Path) -> io::Result<PathBuf> {
+    let numbered = (1_u64..).map(|number| path.with_added_extension(format!("~{number}~")));
+    let mut free = numbered.filter(|name| name.symlink_metadata().is_err());
+    let name = free.next().expect("a folder holds finitely many names");
+    fs::copy(path, &name)?;
+    Ok(name)
+}
