@@ -1,1 +1,32 @@
-//! Shared segments, rings and cross-memory copies for the RMA engine.
+//! One node: shared segments, rings, locks, waking and cross-memory copies.
+//!
+//! Each process keeps all the memory it shares in one anonymous file, carved up by an [`Arena`].
+//! Its [`Mailbox`] hands that file to each [`Neighbour`] that knows its [`Address`].
+
+mod arena;
+mod available;
+mod door;
+mod mailbox;
+mod neighbour;
+mod ring;
+mod segment;
+mod slots;
+mod spin;
+mod thread;
+mod words;
+
+/// The atomics that the model checker replaces.
+mod sync {
+    pub use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+}
+
+pub use arena::{Arena, Block, Place};
+pub use available::check_available;
+pub use door::{Address, host_key, random};
+pub use mailbox::{Arrival, Mailbox, Presence, STRIPES, Stripes};
+pub use neighbour::Neighbour;
+pub use segment::{Extent, Segment};
+pub use slots::{Receiver, Sender};
+pub use spin::{SpinGuard, SpinLock};
+pub use thread::spawn_service;
+pub use words::{Counter, EpochLock, LockMode, SpinWord, Turn};

@@ -1,0 +1,108 @@
+//! A mutex for short sections, at half the uncontended cost of one that wakes its waiters.
+
+use std::cell::UnsafeCell;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
+
+use crate::words::SpinWord;
+
+/// The holder of any lock that only one process sees.
+const PRIVATE: u32 = 1;
+
+/// A mutex whose unlock is a plain store. Waiters spin, then yield, then nap.
+#[derive(Default)]
+pub struct SpinLock<T> {
+    word: SpinWord,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: the word admits one thread at a time to the value.
+unsafe impl<T: Send> Sync for SpinLock<T> {}
+
+impl<T> SpinLock<T> {
+    /// Wraps `value`.
+    pub fn new(value: T) -> Self {
+        Self { word: SpinWord::default(), value: UnsafeCell::new(value) }
+    }
+
+    /// Takes the lock if it is free.
+    #[inline]
+    pub fn try_lock(&self) -> Option<SpinGuard<'_, T>> {
+        self.word.take(0, PRIVATE).then(|| SpinGuard { lock: self, value: PhantomData })
+    }
+
+    /// Takes the lock.
+    #[inline]
+    pub fn lock(&self) -> SpinGuard<'_, T> {
+        self.word.lock(PRIVATE);
+        SpinGuard { lock: self, value: PhantomData }
+    }
+}
+
+impl SpinWord {
+    /// Takes a lock that processes share, for the process `pid`. If its holder has been killed,
+    /// the lock is taken over.
+    #[inline]
+    pub fn lock(&self, pid: u32) {
+        if !self.take(0, pid) {
+            self.contend(pid);
+        }
+    }
+
+    #[cold]
+    fn contend(&self, pid: u32) {
+        for attempt in 0u64.. {
+            let holder = self.holder();
+            let abandoned = || attempt >= 256 && holder != pid && has_ended(holder as i32);
+            if (holder == 0 || abandoned()) && self.take(holder, pid) {
+                return;
+            }
+            match attempt {
+                ..64 => std::hint::spin_loop(),
+                64..256 => std::thread::yield_now(),
+                _ => std::thread::sleep(Duration::from_micros((attempt / 8).min(2000))),
+            }
+        }
+    }
+}
+
+/// Whether no process has this id.
+pub(crate) fn has_ended(pid: i32) -> bool {
+    Pid::from_raw(pid.max(0)).map(test_kill_process) == Some(Err(Errno::SRCH))
+}
+
+/// The holder's access to a [`SpinLock`]'s value.
+pub struct SpinGuard<'a, T> {
+    lock: &'a SpinLock<T>,
+    /// Makes the guard `Sync` only if `T` is.
+    value: PhantomData<&'a mut T>,
+}
+
+impl<T> Deref for SpinGuard<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: the guard holds the word.
+        unsafe { &*self.lock.value.get() }
+    }
+}
+
+impl<T> DerefMut for SpinGuard<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: the guard holds the word, and is borrowed exclusively.
+        unsafe { &mut *self.lock.value.get() }
+    }
+}
+
+impl<T> Drop for SpinGuard<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        self.lock.word.unlock();
+    }
+}

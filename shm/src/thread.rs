@@ -1,0 +1,40 @@
+//! Background threads that stay out of the application's way.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::thread::{Builder, JoinHandle};
+
+/// Starts a thread that takes none of the application's signals and is scheduled promptly.
+pub fn spawn_service(
+    name: &str,
+    body: impl FnOnce() + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each set is written before it is read. The new thread inherits the mask.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+    }
+    let thread = Builder::new().name(name.into()).spawn(|| {
+        ask_for_short_slices();
+        body();
+    });
+    // SAFETY: `before` was filled in above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
+    thread
+}
+
+/// Since Linux 6.12 a waking thread preempts a computing one only if its time slice is shorter.
+/// Its share of the core stays the same, and older kernels ignore the field.
+fn ask_for_short_slices() {
+    const SLICE_NS: u64 = 100_000;
+    let size = size_of::<libc::sched_attr>();
+    // SAFETY: zero is a valid `sched_attr`, and both calls get one of the stated size.
+    unsafe {
+        let mut attributes: libc::sched_attr = std::mem::zeroed();
+        if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0) == 0 {
+            attributes.sched_runtime = SLICE_NS;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+        }
+    }
+}

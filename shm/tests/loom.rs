@@ -1,0 +1,149 @@
+//! Model-checks the ring, the locks and the epoch counters under the C11 memory model, which is
+//! weaker than Arm's. The real sources are compiled here against loom's atomics.
+
+use loom::cell::UnsafeCell;
+use loom::sync::Arc;
+use loom::thread;
+
+mod sync {
+    pub use loom::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+}
+#[path = "../src/ring.rs"]
+mod ring;
+#[path = "../src/words.rs"]
+mod words;
+
+use ring::{Consumer, Producer, Slots};
+use sync::AtomicU64;
+use words::{Counter, EpochLock, LockMode, SpinWord, Turn};
+
+/// Plain memory: loom fails the test if two accesses to it race.
+#[derive(Default)]
+struct Plain(UnsafeCell<usize>);
+
+impl Plain {
+    fn get(&self) -> usize {
+        // SAFETY: loom checks that no write is concurrent.
+        self.0.with(|value| unsafe { *value })
+    }
+
+    fn set(&self, new: usize) {
+        // SAFETY: loom checks that no access is concurrent.
+        self.0.with_mut(|value| unsafe { *value = new });
+    }
+}
+
+fn until<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+    loop {
+        match attempt() {
+            Some(value) => return value,
+            None => thread::yield_now(),
+        }
+    }
+}
+
+/// Explores the interleavings of two threads over one `T`, then checks the outcome.
+fn explore<T: Default + 'static>(first: fn(&T), second: fn(&T), check: fn(&T)) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(3);
+    model.check(move || {
+        let shared = Arc::new(T::default());
+        let other = shared.clone();
+        let thread = thread::spawn(move || second(&other));
+        first(&shared);
+        thread.join().unwrap();
+        check(&shared);
+    });
+}
+
+#[derive(Default)]
+struct Ring {
+    headers: [AtomicU64; 4],
+    bodies: [Plain; 4],
+    receipt: AtomicU64,
+    effect: Plain,
+}
+
+impl Slots for Ring {
+    fn lines(&self) -> u32 {
+        4
+    }
+
+    fn header(&self, line: u32) -> &AtomicU64 {
+        &self.headers[line as usize]
+    }
+
+    fn receipt(&self) -> &AtomicU64 {
+        &self.receipt
+    }
+}
+
+#[test]
+fn a_ring_delivers_in_order_across_a_wrap_and_acknowledges_effects() {
+    // One line, two lines, then two that do not fit before the end.
+    const LENGTHS: [usize; 3] = [8, 100, 90];
+    let produce = |ring: &Ring| {
+        let mut producer = Producer::default();
+        for len in LENGTHS {
+            let line = until(|| producer.reserve(ring, len));
+            ring.bodies[line as usize].set(len);
+            producer.publish(ring, line, len);
+        }
+        until(|| (producer.finished(ring) == 3).then_some(()));
+        assert_eq!(ring.effect.get(), 90);
+    };
+    let consume = |ring: &Ring| {
+        let mut consumer = Consumer::default();
+        for expected in LENGTHS {
+            let (line, len) = until(|| consumer.peek(ring));
+            assert_eq!((len, ring.bodies[line as usize].get()), (expected, expected));
+            ring.effect.set(len);
+            consumer.finish(ring, len);
+        }
+        assert_eq!(consumer.peek(ring), None);
+    };
+    explore(produce, consume, |_| ());
+}
+
+#[test]
+fn a_spin_word_excludes() {
+    let add = |(word, total): &(SpinWord, Plain)| {
+        until(|| (word.holder() == 0 && word.take(0, 1)).then_some(()));
+        total.set(total.get() + 1);
+        word.unlock();
+    };
+    explore(add, add, |(_, total)| assert_eq!(total.get(), 2));
+}
+
+#[test]
+fn an_epoch_lock_keeps_a_writer_from_readers_and_writers() {
+    fn hold((lock, value): &(EpochLock, Plain), mode: LockMode) {
+        if !lock.try_lock(mode, Turn::Fresh) {
+            until(|| lock.try_lock(mode, Turn::Overdue).then_some(()));
+        }
+        let seen = value.get();
+        if mode == LockMode::Exclusive {
+            value.set(seen + 1);
+        }
+        lock.unlock(mode);
+    }
+    let write = |shared: &_| hold(shared, LockMode::Exclusive);
+    explore(write, write, |(_, value)| assert_eq!(value.get(), 2));
+    explore(write, |shared| hold(shared, LockMode::Shared), |(lock, _)| assert!(!lock.is_wanted()));
+}
+
+#[test]
+fn post_and_complete_counters_carry_the_window_both_ways() {
+    let target = |(posted, completed, window): &(Counter, Counter, Plain)| {
+        window.set(1);
+        posted.announce(1);
+        until(|| (completed.get() == 1).then_some(()));
+        assert_eq!(window.get(), 2);
+    };
+    let origin = |(posted, completed, window): &(Counter, Counter, Plain)| {
+        until(|| (posted.get() == 1).then_some(()));
+        window.set(window.get() + 1);
+        completed.increment();
+    };
+    explore(target, origin, |_| ());
+}
