@@ -277,6 +277,8 @@ pub struct Options {
     pub traffic_class: Option<u8>,
     /// The partition key.
     pub partition_key: Option<u16>,
+    /// Ask for atomics even from a provider that gives up ordering or speed to emulate them.
+    pub software_atomics: bool,
     /// How long a peer may be unreachable before it is lost.
     pub peer_timeout: Duration,
 }
@@ -295,6 +297,7 @@ impl Default for Options {
             service_level: None,
             traffic_class: None,
             partition_key: None,
+            software_atomics: false,
             peer_timeout: Duration::from_secs(30),
         }
     }

@@ -1,5 +1,13 @@
 //! libfabric and ibverbs behind one small interface: register, post and poll.
+//!
+//! [`open`] gives the best [`Fabric`] that the machine has, and [`survey`] lists what it found.
 
 mod interface;
+mod ofi;
+mod pinning;
+mod select;
+mod survey;
 
 pub use interface::*;
+pub use select::open;
+pub use survey::{Device, Survey, survey};

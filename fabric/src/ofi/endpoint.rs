@@ -1,0 +1,381 @@
+//! [`Fabric`] on a libfabric endpoint.
+
+use std::collections::HashMap;
+use std::mem::MaybeUninit;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::ptr::{NonNull, null_mut};
+
+use super::info::Info;
+use super::library::{Library, text};
+use super::objects::Objects;
+use super::process::Snapshot;
+use super::provider::{ACCESS_ORDER, ATOMIC_ORDER, Class, Provider, WRITE_ORDER};
+use super::requests::{INLINE_SIZE, Purpose, Requests};
+use super::sys::*;
+use super::watch::Watch;
+use crate::*;
+
+/// The most transmits, and the most receives, that are outstanding at once.
+const DEPTH: usize = 256;
+/// The most completions that one poll takes.
+const BATCH: usize = 64;
+
+/// How peers can check on an endpoint: the IP address and port of its [`Watch`], or the address
+/// and key of a word to read. An endpoint's address is its provider's name and then this.
+type Beacon = [u8; 18];
+
+enum Liveness {
+    /// Where the provider runs over IP, and would retry a lost connection for ever.
+    Kernel(Watch),
+    /// Elsewhere the fabric fails a read from a dead peer. Peers read the first word, and our
+    /// own probes land in the second.
+    Read { words: NonNull<[u64; 2]>, descriptor: usize },
+}
+
+impl Drop for Liveness {
+    fn drop(&mut self) {
+        if let Self::Read { words, .. } = self {
+            // SAFETY: leaked by `Endpoint::open`; its region has been closed.
+            drop(unsafe { Box::from_raw(words.as_ptr()) });
+        }
+    }
+}
+
+struct Contact {
+    address: fi_addr_t,
+    beacon: Beacon,
+    probing: bool,
+    lost: bool,
+}
+
+pub struct Endpoint {
+    /// First, so that the provider lets go of the other fields before they are freed.
+    objects: Objects,
+    requests: Requests,
+    liveness: Option<Liveness>,
+    limits: Limits,
+    address: Vec<u8>,
+    contacts: Vec<Contact>,
+    peers: HashMap<Box<[u8]>, Peer>,
+    /// What the next poll reports besides completions.
+    events: Vec<Event>,
+    /// Whether the provider has turned work away since the last `arm`.
+    refused: bool,
+    /// Whether naming a peer can make the provider install signal handlers.
+    guards_connect: bool,
+}
+
+// SAFETY: under `FI_THREAD_DOMAIN` any thread may use the objects, one at a time, and every
+// pointer here is to memory that the endpoint owns.
+unsafe impl Send for Endpoint {}
+
+impl Endpoint {
+    pub fn open(
+        library: Library,
+        provider: &'static Provider,
+        mut info: Info,
+        options: &Options,
+    ) -> Result<Self> {
+        if provider.takes_job_key && options.job_key != [0; 16] {
+            info.set_job_key(&options.job_key);
+        }
+        let (transmits, receives) =
+            (info.transmit().size.min(DEPTH), info.receive().size.min(DEPTH));
+        // TCP has no cheaper proof of arrival than a reply.
+        let send_level =
+            if provider.class == Class::Tcp { FI_INJECT_COMPLETE } else { FI_TRANSMIT_COMPLETE };
+        let write_level =
+            if provider.flush == Flush::Completion { FI_DELIVERY_COMPLETE } else { send_level };
+        let objects = Objects::open(library, provider, info, options.peers, transmits + receives)?;
+        let mut endpoint = Self {
+            limits: limits(&objects, provider, receives),
+            address: objects.name(200 - size_of::<Beacon>())?,
+            objects,
+            requests: Requests::new(transmits, receives, send_level, write_level),
+            liveness: None,
+            contacts: Vec::new(),
+            peers: HashMap::new(),
+            events: Vec::new(),
+            refused: false,
+            guards_connect: provider.class == Class::OnRequest,
+        };
+        let (base, len) = endpoint.requests.memory();
+        // SAFETY: the requests outlive the objects.
+        let region =
+            unsafe { endpoint.objects.register(base, len, Access::Source, random_key()?) }?;
+        endpoint.requests.descriptor = Some(region.descriptor);
+        let beacon = endpoint.light_beacon(options)?;
+        endpoint.address.extend(beacon);
+        Ok(endpoint)
+    }
+
+    fn light_beacon(&mut self, options: &Options) -> Result<Beacon> {
+        let mut beacon = Beacon::default();
+        if let Some(ip) = self.objects.info.ip() {
+            let ip = if options.one_machine { Ipv4Addr::LOCALHOST.into() } else { ip };
+            let failed = |error| Error::Transport(format!("cannot listen on {ip}: {error}"));
+            let watch = Watch::new(ip, options.peer_timeout).map_err(failed)?;
+            let (ip, port) = match watch.address().map_err(failed)? {
+                SocketAddr::V4(address) => (address.ip().to_ipv6_mapped(), address.port()),
+                SocketAddr::V6(address) => (*address.ip(), address.port()),
+            };
+            beacon[..16].copy_from_slice(&ip.octets());
+            beacon[16..].copy_from_slice(&port.to_le_bytes());
+            self.liveness = Some(Liveness::Kernel(watch));
+        } else {
+            let key = random_key()?;
+            let words = NonNull::from(Box::leak(Box::new([0_u64; 2])));
+            self.liveness = Some(Liveness::Read { words, descriptor: 0 });
+            // SAFETY: `liveness` outlives the objects.
+            let region =
+                unsafe { self.objects.register(words.as_ptr().cast(), 16, Access::Remote, key) }?;
+            if let Some(Liveness::Read { descriptor, .. }) = &mut self.liveness {
+                *descriptor = region.descriptor;
+            }
+            beacon[..8].copy_from_slice(&region.remote.address.to_le_bytes());
+            beacon[8..16].copy_from_slice(&region.remote.key.to_le_bytes());
+        }
+        Ok(beacon)
+    }
+
+    /// Takes the error at the head of the completion queue.
+    #[cold]
+    fn take_error(&mut self, events: &mut Vec<Event>) -> Result<()> {
+        let (library, queue) = (self.objects.library, self.objects.queue.get());
+        // Some providers copy out their own, longer version of the entry.
+        let mut entries = [fi_cq_err_entry::default(); 2];
+        // SAFETY: `err_data_size` is 0, so the provider keeps the details in its own buffer.
+        let code = unsafe { call!(queue, ops => readerr(entries.as_mut_ptr(), 0)) } as i32;
+        match code {
+            1.. => {}
+            _ if code == 0 || code == -FI_EAGAIN => return Ok(()),
+            _ => return library.check("fi_cq_readerr", code),
+        }
+        let [entry, _] = entries;
+        let error = || {
+            let mut action = format!("{} failed", self.limits.name);
+            // Over sockets the provider's code is a stale `errno`.
+            if entry.prov_errno != 0 && self.limits.flush != Flush::Message {
+                // SAFETY: `err_data` is valid until the queue is next read.
+                let detail = unsafe {
+                    let (number, data) = (entry.prov_errno, entry.err_data);
+                    text(call!(queue, ops => strerror(number, data, null_mut(), 0)))
+                };
+                action += &format!(" with \"{detail}\"");
+            }
+            library.error(&action, entry.err)
+        };
+        match self.requests.finish(entry.op_context) {
+            Some(Purpose::Work(token)) => events.push(Event::Failed(token, error())),
+            Some(Purpose::Receive(token)) => events.push(Event::Received { token, len: 0 }),
+            Some(Purpose::Probe(peer)) => lose(&mut self.contacts, peer, error(), events),
+            None if entry.err == FI_EOVERRUN as i32 => return Err(error()),
+            // rxm reports the loss of its own buffers when any peer disconnects.
+            None => {}
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn not_posted(&mut self, code: i32, token: u64) -> Posted {
+        if code == -FI_EAGAIN {
+            self.refused = true;
+            return Posted::Again;
+        }
+        let error = self.objects.library.error(&format!("{} failed", self.limits.name), code);
+        self.events.push(Event::Failed(token, error));
+        Posted::Accepted
+    }
+}
+
+impl Fabric for Endpoint {
+    fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    fn address(&self) -> &[u8] {
+        &self.address
+    }
+
+    fn connect(&mut self, address: &[u8]) -> Result<Peer> {
+        if let Some(&peer) = self.peers.get(address) {
+            return Ok(peer);
+        }
+        let (found, expected) = (address.len(), self.address.len());
+        let Some((name, &beacon)) = address.split_last_chunk().filter(|_| found == expected) else {
+            return Err(Error::Transport(format!(
+                "a peer's address has {found} bytes, but those of {} on {} have {expected}",
+                self.limits.name, self.limits.device
+            )));
+        };
+        let _snapshot = self.guards_connect.then(Snapshot::take);
+        // SAFETY: the name is as long as ours.
+        let inserted = unsafe { self.objects.insert(name) }?;
+        let peer = Peer(self.contacts.len() as u32);
+        self.contacts.push(Contact { address: inserted, beacon, probing: false, lost: false });
+        self.peers.insert(address.into(), peer);
+        Ok(peer)
+    }
+
+    unsafe fn register(
+        &mut self,
+        base: *mut u8,
+        len: usize,
+        access: Access,
+        key: u64,
+    ) -> Result<Region> {
+        // SAFETY: the caller's promise.
+        unsafe { self.objects.register(base, len, access, key) }
+    }
+
+    fn deregister(&mut self, region: Region) {
+        self.objects.deregister(region);
+    }
+
+    // `FI_MORE` would oblige us to post again, which a mere poll cannot do, so `more` is unused.
+    unsafe fn post(&mut self, peer: Peer, work: Work<'_>, token: u64, _: bool) -> Result<Posted> {
+        let contact = &self.contacts[peer.0 as usize];
+        let code = match work {
+            _ if contact.lost => -libc::EHOSTUNREACH,
+            Work::Atomic(..) if self.limits.atomics == Atomics::Absent => -libc::EOPNOTSUPP,
+            // SAFETY: the caller's promise; the address came from this endpoint's vector.
+            _ => unsafe {
+                let endpoint = self.objects.endpoint.get();
+                self.requests.transmit(endpoint, contact.address, work, Purpose::Work(token))
+            },
+        };
+        Ok(if code == 0 { Posted::Accepted } else { self.not_posted(code, token) })
+    }
+
+    unsafe fn post_receive(&mut self, buffer: Local, token: u64) -> Result<()> {
+        // SAFETY: the caller's promise.
+        let code = unsafe { self.requests.receive(self.objects.endpoint.get(), buffer, token) };
+        self.objects.library.check("fi_recv", code)
+    }
+
+    fn poll(&mut self, events: &mut Vec<Event>) -> Result<()> {
+        let mut entries = [MaybeUninit::<fi_cq_msg_entry>::uninit(); BATCH];
+        // SAFETY: the queue has this format, and there is room for `BATCH` entries.
+        let count = unsafe {
+            call!(self.objects.queue.get(), ops => read(entries.as_mut_ptr().cast(), BATCH))
+        };
+        for entry in &entries[..count.max(0) as usize] {
+            let entry = entry.as_ptr();
+            // SAFETY: the provider filled the entry, though the length only for a receive.
+            match self.requests.finish(unsafe { (*entry).op_context }) {
+                Some(Purpose::Work(token)) => events.push(Event::Done(token)),
+                Some(Purpose::Receive(token)) => {
+                    // SAFETY: as above.
+                    events.push(Event::Received { token, len: unsafe { (*entry).len } });
+                }
+                Some(Purpose::Probe(peer)) => self.contacts[peer.0 as usize].probing = false,
+                None => {}
+            }
+        }
+        if count <= 0 {
+            match -count as i32 {
+                0 | FI_EAGAIN => {}
+                code if code == FI_EAVAIL as i32 => self.take_error(events)?,
+                code => return Err(self.objects.library.error("fi_cq_read", code)),
+            }
+            if let Some(Liveness::Kernel(watch)) = &mut self.liveness {
+                watch.look(|peer, why| {
+                    lose(&mut self.contacts, peer, Error::Transport(why), events)
+                });
+            }
+        }
+        if !self.events.is_empty() {
+            events.append(&mut self.events);
+        }
+        Ok(())
+    }
+
+    fn arm(&mut self) -> Sleep {
+        if !self.events.is_empty() {
+            return Sleep::Busy;
+        }
+        // Nothing signals that a connection is up or a full queue has room.
+        match (self.objects.arm(), std::mem::take(&mut self.refused)) {
+            (Sleep::Until(_), true) => Sleep::Briefly,
+            (sleep, _) => sleep,
+        }
+    }
+
+    fn probe(&mut self, peer: Peer) {
+        let contact = &mut self.contacts[peer.0 as usize];
+        if contact.lost || contact.probing {
+            return;
+        }
+        let [place @ .., low, high] = contact.beacon;
+        match self.liveness.as_mut().expect("set by `open`") {
+            Liveness::Kernel(watch) => {
+                let ip = Ipv6Addr::from(place).to_canonical();
+                watch.ask(peer, SocketAddr::new(ip, u16::from_le_bytes([low, high])));
+                watch.look(|peer, why| {
+                    lose(&mut self.contacts, peer, Error::Transport(why), &mut self.events);
+                });
+            }
+            Liveness::Read { words, descriptor } => {
+                let place = u128::from_le_bytes(place);
+                let remote = Remote { address: place as u64, key: (place >> 64) as u64 };
+                let base = words.as_ptr().cast::<u8>().wrapping_add(8);
+                let read =
+                    Work::Read(Local { base, len: 8, descriptor: Some(*descriptor) }, remote);
+                let endpoint = self.objects.endpoint.get();
+                // SAFETY: the word outlives the endpoint, and nobody looks at it.
+                match -unsafe {
+                    self.requests.transmit(endpoint, contact.address, read, Purpose::Probe(peer))
+                } {
+                    0 => contact.probing = true,
+                    FI_EAGAIN | FI_ENOMEM => {}
+                    code => {
+                        let error = self.objects.library.error("probing it", code);
+                        lose(&mut self.contacts, peer, error, &mut self.events);
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn lose(contacts: &mut [Contact], peer: Peer, error: Error, events: &mut Vec<Event>) {
+    contacts[peer.0 as usize].lost = true;
+    events.push(Event::Lost(peer, error));
+}
+
+fn random_key() -> Result<u64> {
+    let mut key = [0; 8];
+    rustix::rand::getrandom(&mut key, rustix::rand::GetRandomFlags::empty())
+        .map_err(|error| Error::Transport(format!("no random numbers for a key: {error}")))?;
+    Ok(u64::from_ne_bytes(key))
+}
+
+fn limits(objects: &Objects, provider: &Provider, receive_depth: usize) -> Limits {
+    let (device, sizes) = (objects.info.device(), objects.info.endpoint());
+    let orders = |bits| objects.info.transmit().msg_order & provider.order & bits == bits;
+    let transfer_size = sizes.max_msg_size.min(1 << 30);
+    let ordered_size = sizes.max_order_raw_size.min(sizes.max_order_war_size);
+    let atomics = if provider.atomics != Atomics::Absent && objects.has_atomics() {
+        provider.atomics
+    } else {
+        Atomics::Absent
+    };
+    Limits {
+        name: device.transport,
+        device: device.name,
+        offloads_rma: provider.offloads_rma,
+        registers_local: objects.info.needs(FI_MR_LOCAL),
+        pins_memory: provider.pins_memory,
+        key_bits: objects.key_bits(),
+        inline_size: INLINE_SIZE,
+        message_size: provider.message_size.min(transfer_size),
+        transfer_size,
+        receive_depth,
+        flush: provider.flush,
+        orders_writes: orders(WRITE_ORDER) && sizes.max_order_waw_size >= transfer_size,
+        atomics,
+        orders_atomics: atomics != Atomics::Absent
+            && (orders(ATOMIC_ORDER) || orders(ACCESS_ORDER))
+            && ordered_size.min(sizes.max_order_waw_size) >= 8,
+    }
+}

@@ -1,0 +1,47 @@
+//! The promises of [`rma_fabric::Fabric`], checked on every back end.
+//!
+//! The `real` tests use the back end that `RMA_FABRIC` names (libfabric by default), and so
+//! follow `FI_PROVIDER` too.
+
+mod cases;
+mod rig;
+
+use rma_fabric::{Backend, Options};
+
+fn on_real_fabric(case: fn(rig::Open<'_>)) {
+    let backend = match std::env::var("RMA_FABRIC").as_deref() {
+        Ok("auto") => Backend::Auto,
+        Ok("verbs") => Backend::Verbs,
+        Ok("ofi") | Err(_) => Backend::Ofi,
+        Ok(other) => panic!("RMA_FABRIC={other}: expected auto, ofi or verbs"),
+    };
+    case(&|options| rma_fabric::open(&Options { backend, ..options.clone() }));
+}
+
+macro_rules! suite {
+    ($($case:ident),* $(,)?) => {
+        mod real {
+            $(#[test] fn $case() { crate::on_real_fabric(crate::cases::$case) })*
+        }
+    };
+}
+
+suite!(
+    limits_are_coherent,
+    peers_are_numbered_densely,
+    malformed_addresses_are_refused,
+    messages_of_every_size_arrive,
+    messages_wait_for_receives,
+    the_whole_receive_depth_is_accepted,
+    a_flood_between_all_pairs_arrives_once,
+    flushed_writes_are_visible,
+    reads_fetch_exactly_their_bytes,
+    long_chains_complete,
+    writes_keep_the_order_they_promise,
+    atomics_count_every_origin,
+    regions_come_and_go,
+    a_closed_region_cannot_be_read,
+    a_sleeper_rests_and_is_woken,
+    a_silent_peer_is_not_lost_but_a_closed_one_is,
+    dropping_cancels_outstanding_work,
+);

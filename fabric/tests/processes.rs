@@ -1,0 +1,175 @@
+//! What only whole processes can show of libfabric over TCP: signals, deaths and cut links.
+
+use std::io::{BufRead, BufReader, Read};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use rma_fabric::*;
+use rustix::process::{Pid, Signal, kill_process};
+
+const TIMEOUT: Duration = Duration::from_secs(2);
+const ROLE: &str = "FABRIC_TEST_ROLE";
+
+fn options() -> Options {
+    Options { backend: Backend::Ofi, peer_timeout: TIMEOUT, ..Options::default() }
+}
+
+/// The command that runs the current test again, under `wrapper`, in `role`.
+fn again(wrapper: &[&str], role: &str) -> Command {
+    let mut command = Command::new("env");
+    command.args(wrapper).arg(env::current_exe().unwrap());
+    command.args(["--exact", thread::current().name().unwrap(), "--nocapture"]).env(ROLE, role);
+    command
+}
+
+fn is(role: &str) -> bool {
+    env::var(ROLE).is_ok_and(|value| value == role)
+}
+
+/// Whether this is the test's own process, where no other test has loaded or opened anything.
+fn is_alone(wrapper: &[&str]) -> bool {
+    if env::var_os(ROLE).is_none() {
+        assert!(again(wrapper, "alone").status().unwrap().success());
+    }
+    env::var_os(ROLE).is_some()
+}
+
+/// A peer process that opens an endpoint and never polls it.
+struct Victim {
+    process: Child,
+    fabric: Box<dyn Fabric>,
+    peer: Peer,
+}
+
+impl Victim {
+    fn start() -> Self {
+        let mut fabric = open(&options()).unwrap();
+        if is("victim") {
+            let bytes: Vec<_> = fabric.address().iter().map(u8::to_string).collect();
+            println!("\naddress {}", bytes.join(" "));
+            let _ = std::io::stdin().read(&mut [0]);
+            std::process::exit(0);
+        }
+        let mut process =
+            again(&[], "victim").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut lines =
+            BufReader::new(process.stdout.as_mut().unwrap()).lines().map(|l| l.unwrap());
+        let line = lines.find(|line| line.starts_with("address ")).unwrap();
+        let address: Vec<u8> = line.split(' ').skip(1).map(|byte| byte.parse().unwrap()).collect();
+        let peer = fabric.connect(&address).unwrap();
+        Self { process, fabric, peer }
+    }
+
+    fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.process), signal).unwrap();
+    }
+
+    /// Probes for up to `time`, and returns why the peer was lost.
+    fn loss_within(&mut self, time: Duration) -> Option<String> {
+        let (start, mut events) = (Instant::now(), Vec::new());
+        while start.elapsed() < time {
+            self.fabric.probe(self.peer);
+            self.fabric.poll(&mut events).unwrap();
+            match events.pop() {
+                Some(Event::Lost(peer, why)) if peer == self.peer => return Some(why.to_string()),
+                Some(event) => panic!("{event:?}"),
+                None => thread::sleep(Duration::from_millis(100)),
+            }
+        }
+        None
+    }
+}
+
+impl Drop for Victim {
+    fn drop(&mut self) {
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+    }
+}
+
+#[test]
+fn a_stopped_process_is_not_lost_but_a_killed_one_is() {
+    let mut victim = Victim::start();
+    victim.signal(Signal::STOP);
+    assert_eq!(victim.loss_within(2 * TIMEOUT), None);
+    victim.signal(Signal::KILL);
+    assert!(victim.loss_within(20 * TIMEOUT).unwrap().contains("has ended"));
+}
+
+#[test]
+fn a_cut_link_loses_the_peer() {
+    let namespace = ["unshare", "-rn", "sh", "-c", "ip link set lo up && exec \"$@\"", "sh"];
+    if is_alone(&namespace) {
+        let mut victim = Victim::start();
+        assert_eq!(victim.loss_within(TIMEOUT / 4), None);
+        let rules = "add table ip cut; add chain ip cut link { type filter hook input priority 0; \
+                     policy drop; }";
+        assert!(Command::new("nft").arg(rules).status().unwrap().success());
+        assert!(victim.loss_within(20 * TIMEOUT).unwrap().contains("has not answered"));
+    }
+}
+
+#[test]
+fn opening_leaves_the_process_as_it_was() {
+    let state = || {
+        let handler = |signal| {
+            // SAFETY: zero is a valid `sigaction`, and a null new action only queries.
+            unsafe {
+                let mut action: libc::sigaction = std::mem::zeroed();
+                libc::sigaction(signal, std::ptr::null(), &mut action);
+                action.sa_sigaction
+            }
+        };
+        ((1..32).map(handler).collect::<Vec<_>>(), env::vars_os().collect::<Vec<_>>())
+    };
+    if is_alone(&[]) {
+        assert!(!fs::read_to_string("/proc/self/maps").unwrap().contains("libfabric.so"));
+        let before = state();
+        let _fabric = open(&options()).unwrap();
+        survey();
+        assert!(state() == before);
+    }
+}
+
+#[test]
+fn one_machine_listens_on_loopback_only() {
+    let script = "ip link set lo up && ip link add near type veth peer name far && \
+                  ip address add 10.9.8.7/24 dev near && ip link set near up && \
+                  ip link set far up && exec \"$@\"";
+    let listeners = || {
+        let output = Command::new("ss").arg("-Hltun").output().unwrap().stdout;
+        let line = |line: &str| line.split_whitespace().nth(4).unwrap().to_owned();
+        String::from_utf8(output).unwrap().lines().map(line).collect::<Vec<_>>()
+    };
+    if is_alone(&["-u", "FI_TCP_IFACE", "unshare", "-rn", "sh", "-c", script, "sh"]) {
+        for (one_machine, device, ip) in [(true, "lo", "127.0.0.1:"), (false, "near", "10.9.8.7:")]
+        {
+            let fabric = open(&Options { one_machine, ..options() }).unwrap();
+            assert_eq!(fabric.limits().device, device);
+            let listeners = listeners();
+            assert!(listeners.len() == 2 && listeners.iter().all(|at| at.starts_with(ip)));
+        }
+    }
+}
+
+#[test]
+fn a_missing_device_or_provider_is_named() {
+    let refusal = |options| match open(&options) {
+        Err(Error::Unavailable(reason)) => reason,
+        _ => panic!("not refused"),
+    };
+    if is("alone") {
+        assert!(refusal(options()).contains("FI_PROVIDER=\"nonesuch\""));
+    } else {
+        let reason = refusal(Options { device: Some("nonesuch0".into()), ..options() });
+        assert!(reason.contains("\"nonesuch0\"") && reason.contains("lo (active)"), "{reason}");
+        is_alone(&["FI_PROVIDER=nonesuch"]);
+    }
+}
+
+#[test]
+fn the_survey_lists_loopback() {
+    let found = survey().into_iter().find(|found| found.library.starts_with("libfabric ")).unwrap();
+    assert!(found.devices.unwrap().iter().any(|device| device.name == "lo" && device.active));
+}
