@@ -7,6 +7,7 @@ mod ofi;
 mod pinning;
 mod select;
 mod survey;
+mod verbs;
 
 pub use interface::*;
 pub use select::open;

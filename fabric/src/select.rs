@@ -1,7 +1,7 @@
 //! Chooses the back end.
 
 use crate::ofi::{self, Class};
-use crate::{Backend, Error, Fabric, Options, Result};
+use crate::{Backend, Error, Fabric, Options, Result, verbs};
 
 type Attempt = fn(&Options) -> Result<Box<dyn Fabric>>;
 
@@ -14,7 +14,7 @@ type Attempt = fn(&Options) -> Result<Box<dyn Fabric>>;
 pub fn open(options: &Options) -> Result<Box<dyn Fabric>> {
     let native: Attempt = |options| ofi::open(options, Some(Class::Native));
     let any: Attempt = |options| ofi::open(options, None);
-    let verbs: Attempt = |_| Err(Error::Unavailable("this build has no ibverbs back end".into()));
+    let verbs: Attempt = verbs::open;
     let attempts: &[Attempt] = match options.backend {
         Backend::Ofi => &[any],
         Backend::Verbs => &[verbs],

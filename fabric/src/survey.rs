@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::{Result, ofi};
+use crate::{Result, ofi, verbs};
 
 /// One way to reach one port.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,7 +35,7 @@ pub struct Survey {
 
 /// Loads every back end's library and lists its devices. Opens no endpoint.
 pub fn survey() -> Vec<Survey> {
-    vec![ofi::survey()]
+    vec![ofi::survey(), verbs::survey()]
 }
 
 /// The NUMA node of the device with this sysfs directory.

@@ -13,6 +13,10 @@ const PRELUDE: &str = "
 mod libc {
     pub use core::ffi::*;
     #[derive(Clone, Copy)] #[repr(C)] pub struct iovec(*mut c_void, usize);
+    // Only their size and alignment matter, and the C compiler checks those.
+    const MUTEX_WORDS: usize = if cfg!(target_arch = \"aarch64\") { 6 } else { 5 };
+    pub type pthread_mutex_t = [u64; MUTEX_WORDS];
+    pub type pthread_cond_t = [u64; 6];
 }
 fn size_of_field<T, F>(_: fn(&T) -> *const F) -> usize { size_of::<F>() }
 ";
@@ -88,4 +92,9 @@ fn libfabric() {
     // Bindgen takes an enumeration whole. These members are unused, and changed or went in 2.0.
     const CHANGED: [&str; 5] = ["_LAST", "_MAX", "FI_ADDR_", "FI_EP_SOCK_", "FI_VOID"];
     check("ofi", |name| CHANGED.iter().any(|part| name.contains(part)));
+}
+
+#[test]
+fn ibverbs() {
+    check("verbs", |_| false);
 }
