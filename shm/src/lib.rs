@@ -13,6 +13,7 @@ mod segment;
 mod slots;
 mod spin;
 mod thread;
+pub mod topology;
 mod words;
 
 /// The atomics that the model checker replaces.

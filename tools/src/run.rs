@@ -4,6 +4,7 @@
 //! signals. Its child, the [`supervisor`], starts the ranks and serves them. Whichever of the two
 //! outlives the other kills all that is left, so that not even `SIGKILL` strands a process.
 
+mod bind;
 mod guard;
 mod output;
 mod rank;
@@ -18,6 +19,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use rma_core::settings::parse_duration;
 
+use bind::Bind;
 use output::Output;
 pub use output::say;
 use rank::Group;
@@ -36,6 +38,9 @@ pub struct Args {
 
 #[derive(clap::Args)]
 struct Options {
+    /// What each rank is bound to, within the CPUs that this command may use
+    #[arg(long, value_enum, default_value_t, alias = "bind-to")]
+    bind: Bind,
     /// How the ranks' output is passed on
     #[arg(long, value_enum, default_value_t)]
     output: Output,

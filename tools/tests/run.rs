@@ -7,6 +7,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rma_shm::topology::{Binding, Topology, cpu_list};
 use rustix::process::{Pid, Signal, kill_process};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -68,6 +69,25 @@ fn groups_get_consecutive_ranks_and_their_own_arguments() {
     let output = finish(start("--output tagged -n 2", &words));
     assert_eq!(sorted_lines(&output.stdout), ["[0] 0/3 -n", "[1] 1/3 -n", "[2] 2/3 a  $b"]);
     assert!(output.status.success());
+}
+
+#[test]
+fn ranks_are_bound_within_the_cpus_given() {
+    let show = "echo $PMI_RANK $(sed -n s/^Cpus_allowed_list://p /proc/self/status)";
+    let machine = Topology::discover().unwrap();
+    for (word, binding) in
+        [("share", Binding::Share), ("core", Binding::Core), ("numa", Binding::Numa)]
+    {
+        let places = machine.place(binding, 2).into_iter().map(cpu_list).enumerate();
+        let expected: Vec<_> = places.map(|(rank, cpus)| format!("{rank} {cpus}")).collect();
+        let output = finish(script(&format!("--bind {word} -n 2"), show));
+        assert_eq!(sorted_lines(&output.stdout), expected);
+    }
+    let last = machine.cores().last().unwrap().cpus[0].to_string();
+    let rma = env!("CARGO_BIN_EXE_rma");
+    let inner = ["taskset", "-c", &last, rma, "run", "--bind=core", "-n2", "sh", "-c", show];
+    let output = finish(start("--bind none -n 1", &inner));
+    assert_eq!(sorted_lines(&output.stdout), [format!("0 {last}"), format!("1 {last}")]);
 }
 
 #[test]

@@ -10,6 +10,7 @@ use std::process::{Child, Command, Stdio};
 
 use rma_core::bootstrap::{Program, Seat, is_launcher_variable};
 use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::guard;
 use super::output::Output;
@@ -34,6 +35,7 @@ pub fn start(
     group: &Group,
     seat: &Seat,
     spawned: bool,
+    cpus: Option<CpuSet>,
     output: Output,
 ) -> io::Result<(Child, UnixStream)> {
     let (ours, theirs) = UnixStream::pair()?;
@@ -60,7 +62,12 @@ pub fn start(
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
     }
     guard::die_with_parent(&mut command);
-    let prepare = move || Ok(fcntl_setfd(&theirs, FdFlags::empty())?);
+    let prepare = move || {
+        if let Some(cpus) = &cpus {
+            sched_setaffinity(None, cpus)?;
+        }
+        Ok(fcntl_setfd(&theirs, FdFlags::empty())?)
+    };
     // SAFETY: `prepare` only makes system calls, which is allowed between fork and exec.
     unsafe { command.pre_exec(prepare) };
     Ok((command.spawn()?, ours))

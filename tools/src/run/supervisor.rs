@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rma_core::bootstrap::{self, BootstrapError, Exchange, Host, Program, Seat};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
+use rustix::thread::CpuSet;
 
 use super::Options;
 use super::guard::{self, Notice, Notices};
@@ -134,6 +135,8 @@ impl Supervisor {
         let total = size.saturating_add(self.running.len());
         ensure!(total <= MAX_RANKS, "{total} ranks are too many: the limit is {MAX_RANKS}");
         ensure!(self.deadline.is_none(), "the job is ending");
+        // A spawned job floats, since its parents hold the cores.
+        let places = if self.jobs == 0 { self.options.bind.places(size)? } else { Vec::new() };
         // Tells programs built with MPICH that all ranks share a node.
         values.push(("PMI_process_mapping".to_owned(), format!("(vector,(0,1,{size}))")));
         let exchange = Exchange::new(size, values);
@@ -144,7 +147,7 @@ impl Supervisor {
             let seat = Seat { exchange: exchange.clone(), job: job.clone(), rank, program };
             let group = &groups[program];
             let context = || format!("cannot start {}", group.command[0].display());
-            self.start_rank(group, seat).with_context(context)
+            self.start_rank(group, seat, places.get(rank).copied()).with_context(context)
         });
         self.jobs += 1;
         if started.is_err() {
@@ -154,9 +157,9 @@ impl Supervisor {
         started
     }
 
-    fn start_rank(&mut self, group: &Group, seat: Seat) -> io::Result<()> {
+    fn start_rank(&mut self, group: &Group, seat: Seat, cpus: Option<CpuSet>) -> io::Result<()> {
         let (rank, job) = (seat.rank, self.jobs);
-        let (mut child, socket) = rank::start(group, &seat, job > 0, self.options.output)?;
+        let (mut child, socket) = rank::start(group, &seat, job > 0, cpus, self.options.output)?;
         let (name, tag) = match job {
             0 => (format!("rank {rank}"), format!("[{rank}] ")),
             _ => (format!("rank {rank} of spawned job {job}"), format!("[{job}.{rank}] ")),
