@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::{Bootstrap, BootstrapError, Result, in_process, pmi};
+use super::{Bootstrap, BootstrapError, Result, in_process, pmi, pmix};
 
 /// The way in which a launcher offers its services.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +56,7 @@ pub fn detect() -> Result<Box<dyn Bootstrap>> {
     }
     match launcher {
         Launcher::Pmi => Ok(Box::new(pmi::Client::from_environment()?)),
-        Launcher::Pmix => Err(BootstrapError::Unusable("PMIx is not supported".to_owned())),
+        Launcher::Pmix => Ok(Box::new(pmix::Client::connect()?)),
     }
 }
 
@@ -74,7 +74,7 @@ pub fn launcher() -> Result<Option<Launcher>> {
 /// another job that the process starts.
 pub fn is_launcher_variable(name: &str) -> bool {
     name.starts_with("PMI_")
-        || ["PMIX_RANK", "PMIX_NAMESPACE"].contains(&name)
+        || ["PMIX_RANK", "PMIX_NAMESPACE", pmix::PARENT_VARIABLE].contains(&name)
         || EVIDENCE.iter().any(|evidence| evidence.0 == name)
 }
 

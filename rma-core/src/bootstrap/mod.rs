@@ -3,6 +3,7 @@
 mod detect;
 mod exchange;
 mod pmi;
+mod pmix;
 
 use std::path::PathBuf;
 
