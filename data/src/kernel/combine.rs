@@ -1,0 +1,181 @@
+//! What each reduction does to its elements.
+
+use std::hint::select_unpredictable;
+use std::marker::PhantomData;
+use std::ptr;
+
+use super::copy_bytes;
+use super::vector::{RowLoop, each_row};
+use crate::Complex;
+use crate::scalar::Pair;
+
+/// One operation on one element type.
+pub(super) trait Combine {
+    /// The bytes of an element.
+    const SIZE: usize;
+
+    /// Combines `count` adjacent operands into as many elements of the target.
+    ///
+    /// # Safety
+    ///
+    /// That many elements, of any alignment, are writable at `target` and readable at `operand`.
+    unsafe fn elements(target: *mut u8, operand: *const u8, count: usize);
+
+    /// Combines one element.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Combine::elements`].
+    #[inline(always)]
+    unsafe fn one(target: *mut u8, operand: *const u8) {
+        // SAFETY: the caller vouches for one element.
+        unsafe { Self::elements(target, operand, 1) }
+    }
+}
+
+impl<C: Combine> RowLoop for C {
+    #[inline(always)]
+    unsafe fn rows(
+        target: *mut u8,
+        target_stride: isize,
+        source: *const u8,
+        source_stride: isize,
+        len: usize,
+        count: usize,
+    ) {
+        let (targets, operands) = ((target, target_stride), (source, source_stride));
+        if len == C::SIZE {
+            // SAFETY: each of the caller's rows is one element.
+            each_row(targets, operands, count, |to, from| unsafe { C::one(to, from) });
+        } else {
+            each_row(
+                targets,
+                operands,
+                count,
+                #[inline(always)]
+                // SAFETY: each of the caller's rows is that many elements.
+                |to, from| unsafe { C::elements(to, from, len / C::SIZE) },
+            );
+        }
+    }
+}
+
+/// Defines `$name<T>` for each `T`, with the element's new value as a function of the two old ones.
+macro_rules! arithmetic {
+    ($name:ident: $([$($type:ty),*] $function:expr;)*) => {
+        pub(super) struct $name<T>(PhantomData<T>);
+
+        $($(impl Combine for $name<$type> {
+            const SIZE: usize = size_of::<$type>();
+
+            #[inline(always)]
+            unsafe fn elements(target: *mut u8, operand: *const u8, count: usize) {
+                // SAFETY: the caller vouches for the elements; any bits are a valid number.
+                unsafe { update::<$type>(target.cast(), operand.cast(), count, $function) }
+            }
+        })*)*
+    };
+}
+
+#[inline(always)]
+unsafe fn update<T>(target: *mut T, operand: *const T, count: usize, combine: impl Fn(T, T) -> T) {
+    for index in 0..count {
+        // SAFETY: the caller vouches for `count` elements.
+        unsafe {
+            let (target, operand) = (target.add(index), operand.add(index));
+            target.write_unaligned(combine(target.read_unaligned(), operand.read_unaligned()));
+        }
+    }
+}
+
+// In two's complement only `Min` and `Max` depend on the sign, so signed integers share the rest.
+arithmetic! { Sum:
+    [u8, u16, u32, u64, u128] |a, b| a.wrapping_add(b);
+    [f32, f64] |a, b| a + b;
+    [Complex<f32>, Complex<f64>] |a, b| Complex::new(a.re + b.re, a.im + b.im);
+}
+arithmetic! { Prod:
+    [u8, u16, u32, u64, u128] |a, b| a.wrapping_mul(b);
+    [f32, f64] |a, b| a * b;
+    [Complex<f32>, Complex<f64>]
+        |a, b| Complex::new(a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re);
+}
+arithmetic! { Min:
+    [u8, u16, u32, u64, u128, i8, i16, i32, i64, i128, f32, f64] |a, b| if b < a { b } else { a };
+}
+arithmetic! { Max:
+    [u8, u16, u32, u64, u128, i8, i16, i32, i64, i128, f32, f64] |a, b| if b > a { b } else { a };
+}
+arithmetic! { BitAnd: [u8, u16, u32, u64, u128] |a, b| a & b; }
+arithmetic! { BitOr: [u8, u16, u32, u64, u128] |a, b| a | b; }
+arithmetic! { BitXor: [u8, u16, u32, u64, u128] |a, b| a ^ b; }
+arithmetic! { LogicalAnd: [u8, u16, u32, u64, u128] |a, b| ((a != 0) & (b != 0)).into(); }
+arithmetic! { LogicalOr: [u8, u16, u32, u64, u128] |a, b| ((a != 0) | (b != 0)).into(); }
+arithmetic! { LogicalXor: [u8, u16, u32, u64, u128] |a, b| ((a != 0) ^ (b != 0)).into(); }
+
+/// `MaxLoc` if `LARGEST`, otherwise `MinLoc`.
+pub(super) struct Locate<P, const LARGEST: bool>(PhantomData<P>);
+
+impl<P: Pair<Value: PartialOrd>, const LARGEST: bool> Combine for Locate<P, LARGEST> {
+    const SIZE: usize = size_of::<P>();
+
+    #[inline(always)]
+    unsafe fn elements(target: *mut u8, operand: *const u8, count: usize) {
+        for start in (0..count).map(|index| index * Self::SIZE) {
+            // SAFETY: the caller vouches for `count` pairs, and these are the fields of one.
+            unsafe {
+                let value = target.add(start).cast::<P::Value>();
+                let index = target.add(start + P::INDEX_OFFSET).cast::<P::Index>();
+                let (old_value, old_index) = (value.read_unaligned(), index.read_unaligned());
+                let new_value = operand.add(start).cast::<P::Value>().read_unaligned();
+                let new_index =
+                    operand.add(start + P::INDEX_OFFSET).cast::<P::Index>().read_unaligned();
+                let beats = if LARGEST { new_value > old_value } else { new_value < old_value };
+                let wins = beats | ((new_value == old_value) & (new_index < old_index));
+                value.write_unaligned(select_unpredictable(wins, new_value, old_value));
+                index.write_unaligned(select_unpredictable(wins, new_index, old_index));
+            }
+        }
+    }
+}
+
+/// `Replace` on elements of `N` bytes without padding.
+pub(super) struct Replace<const N: usize>;
+
+impl<const N: usize> Combine for Replace<N> {
+    const SIZE: usize = N;
+
+    #[inline(always)]
+    unsafe fn elements(target: *mut u8, operand: *const u8, count: usize) {
+        // SAFETY: the caller vouches for `count` elements.
+        unsafe { copy_bytes(target, operand, count * N) }
+    }
+}
+
+/// `Replace` on the fields of a padded pair.
+pub(super) struct ReplaceFields<P>(PhantomData<P>);
+
+impl<P: Pair> Combine for ReplaceFields<P> {
+    const SIZE: usize = size_of::<P>();
+
+    #[inline(always)]
+    unsafe fn elements(target: *mut u8, operand: *const u8, count: usize) {
+        for value in (0..count).map(|index| index * Self::SIZE) {
+            let index = value + P::INDEX_OFFSET;
+            // SAFETY: the caller vouches for `count` pairs, and these are the fields of one.
+            unsafe {
+                ptr::copy(operand.add(value), target.add(value), size_of::<P::Value>());
+                ptr::copy(operand.add(index), target.add(index), size_of::<P::Index>());
+            }
+        }
+    }
+}
+
+pub(super) struct NoOp;
+
+impl Combine for NoOp {
+    const SIZE: usize = 1;
+
+    #[inline(always)]
+    unsafe fn elements(_: *mut u8, _: *const u8, _: usize) {}
+}

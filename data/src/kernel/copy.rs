@@ -1,0 +1,217 @@
+//! Copies between layouts.
+//!
+//! Source and destination may overlap without undefined behaviour, but only between two contiguous
+//! shapes is the result then that of `memmove`.
+
+use std::mem::MaybeUninit;
+use std::ptr;
+
+use super::vector::{RowLoop, RowsFn, Versions, each_row};
+use super::zip::{self, Kernel};
+use crate::{Cursor, Run, Shape};
+
+/// `memmove`, without a call for up to 16 bytes.
+///
+/// # Safety
+///
+/// `len` bytes are writable at `dst` and readable at `src`. Either may be null if `len` is 0.
+#[inline(always)]
+pub unsafe fn copy_bytes(dst: *mut u8, src: *const u8, len: usize) {
+    // SAFETY: each arm touches only the first `len` bytes, and its word is no longer than they.
+    unsafe {
+        if len >= 8 {
+            if len <= 16 { both_ends::<u64>(dst, src, len) } else { ptr::copy(src, dst, len) }
+        } else if len >= 4 {
+            both_ends::<u32>(dst, src, len);
+        } else if len >= 2 {
+            both_ends::<u16>(dst, src, len);
+        } else if len == 1 {
+            ptr::copy(src, dst, 1);
+        }
+    }
+}
+
+/// Copies from one to two words' worth of bytes as a first and a last word, which may overlap.
+#[inline(always)]
+unsafe fn both_ends<Word>(dst: *mut u8, src: *const u8, len: usize) {
+    let last = len - size_of::<Word>();
+    // SAFETY: both words lie within the caller's `len` bytes, which need not be initialised.
+    unsafe {
+        let head = src.cast::<MaybeUninit<Word>>().read_unaligned();
+        let tail = src.add(last).cast::<MaybeUninit<Word>>().read_unaligned();
+        dst.cast::<MaybeUninit<Word>>().write_unaligned(head);
+        dst.add(last).cast::<MaybeUninit<Word>>().write_unaligned(tail);
+    }
+}
+
+/// Copies the bytes of `from` at `src` to those of `into` at `dst`, in one pass.
+///
+/// # Safety
+///
+/// The shapes have the same size; their blocks are writable at `dst` and readable at `src`.
+#[inline]
+pub unsafe fn copy(dst: *mut u8, into: Shape, src: *const u8, from: Shape) {
+    // SAFETY: the caller vouches for the blocks of both shapes.
+    unsafe {
+        match (into.as_contiguous(), from.as_contiguous()) {
+            (Some(to), Some(at)) => {
+                copy_bytes(dst.wrapping_offset(to), src.wrapping_offset(at), into.size());
+            }
+            _ => copy_blocks(dst, into, src, from),
+        }
+    }
+}
+
+unsafe fn copy_blocks(dst: *mut u8, into: Shape, src: *const u8, from: Shape) {
+    // SAFETY: as for `copy`.
+    unsafe { zip::shapes(Copier, (dst, into), (src, from)) }
+}
+
+/// Packs the next `bytes` of `from`, and advances it.
+///
+/// # Safety
+///
+/// `bytes` bytes are writable at `packed`, and the cursor's are readable at `base`.
+#[inline]
+pub unsafe fn gather(packed: *mut u8, base: *const u8, from: &mut Cursor, bytes: usize) {
+    // SAFETY: the run is the packed buffer.
+    unsafe { copy_run(packed, Run::block(0, bytes), base, from) }
+}
+
+/// Unpacks into the next `bytes` of `into`, and advances it.
+///
+/// # Safety
+///
+/// `bytes` bytes are readable at `packed`, and the cursor's are writable at `base`.
+#[inline]
+pub unsafe fn scatter(base: *mut u8, into: &mut Cursor, packed: *const u8, bytes: usize) {
+    // SAFETY: the run is the packed buffer.
+    unsafe { fetch_run(base, into, packed, Run::block(0, bytes)) }
+}
+
+/// Fills `run` with the next bytes of `from`, and advances it.
+///
+/// # Safety
+///
+/// The run is writable at `base`, and as many of the cursor's bytes are readable at `src_base`.
+pub unsafe fn copy_run(base: *mut u8, run: Run, src_base: *const u8, from: &mut Cursor) {
+    // SAFETY: the caller vouches for both sides.
+    unsafe { zip::cursors(Copier, (base, &mut run.into()), (src_base, from), run.size()) }
+}
+
+/// Copies `run` to the next bytes of `into`, and advances it.
+///
+/// # Safety
+///
+/// The run is readable at `base`, and as many of the cursor's bytes are writable at `dst_base`.
+pub unsafe fn fetch_run(dst_base: *mut u8, into: &mut Cursor, base: *const u8, run: Run) {
+    // SAFETY: the caller vouches for both sides.
+    unsafe { zip::cursors(Copier, (dst_base, into), (base, &mut run.into()), run.size()) }
+}
+
+#[derive(Clone, Copy)]
+struct Copier;
+
+static VERSIONS: Versions = Versions::vectorized::<Copier>();
+
+/// Longer rows repay a call to `memmove`, which aligns its stores.
+const INLINE_ROW_LIMIT: usize = 1024;
+
+impl Kernel for Copier {
+    #[inline]
+    fn rows(self) -> RowsFn {
+        VERSIONS.best()
+    }
+
+    #[inline(always)]
+    unsafe fn block(self, target: *mut u8, source: *const u8, len: usize) {
+        // SAFETY: each arm copies exactly `len` bytes.
+        unsafe {
+            match len {
+                8 => ptr::copy(source, target, 8),
+                17..=64 => chunks::<16>(target, source, len),
+                _ => copy_bytes(target, source, len),
+            }
+        }
+    }
+}
+
+impl RowLoop for Copier {
+    #[inline(always)]
+    unsafe fn rows(
+        target: *mut u8,
+        target_stride: isize,
+        source: *const u8,
+        source_stride: isize,
+        len: usize,
+        count: usize,
+    ) {
+        // The width is chosen once, outside the loop.
+        macro_rules! each {
+            ($copy:expr, $len:expr) => {
+                each_row(
+                    (target, target_stride),
+                    (source, source_stride),
+                    count,
+                    #[inline(always)]
+                    // SAFETY: each arm below copies exactly one of the caller's rows.
+                    |to, from| unsafe { $copy(to, from, $len) },
+                )
+            };
+        }
+        match len {
+            0 => {}
+            1 => each!(chunks::<1>, 1),
+            2..4 => each!(both_ends::<u16>, len),
+            4 => each!(chunks::<4>, 4),
+            5..8 => each!(both_ends::<u32>, len),
+            8 => each!(chunks::<8>, 8),
+            9..16 => each!(both_ends::<u64>, len),
+            16 => each!(chunks::<16>, 16),
+            17..32 => each!(chunks::<16>, len),
+            32 => each!(chunks::<32>, 32),
+            33..64 => each!(chunks::<32>, len),
+            64 => each!(chunks::<64>, 64),
+            128 => each!(chunks::<64>, 128),
+            256 => each!(chunks::<64>, 256),
+            _ if len <= INLINE_ROW_LIMIT => each!(chunks::<64>, len),
+            _ => each!(copy_bytes, len),
+        }
+    }
+}
+
+/// Copies at least `N` bytes, `N` at a time. The last chunk may overlap the one before.
+#[inline(always)]
+unsafe fn chunks<const N: usize>(dst: *mut u8, src: *const u8, len: usize) {
+    let last = len - N;
+    let mut at = 0;
+    // SAFETY: no chunk starts after `last`, so all lie within the caller's `len` bytes.
+    unsafe {
+        while at < last {
+            ptr::copy(src.add(at), dst.add(at), N);
+            at += N;
+        }
+        ptr::copy(src.add(last), dst.add(last), N);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_instruction_set_copies_rows_of_every_width() {
+        let source: Vec<u8> = (0..4000u32).map(|i| (i % 251) as u8 + 1).collect();
+        for rows in VERSIONS.supported() {
+            for len in 0..INLINE_ROW_LIMIT + 70 {
+                let (mut target, mut expected) = (vec![0; 4000], vec![0; 4000]);
+                for row in 0..3 {
+                    expected[1 + row * 1200..][..len].copy_from_slice(&source[row * 1101..][..len]);
+                }
+                // SAFETY: the rows were just sliced from buffers of these sizes.
+                unsafe { rows(target.as_mut_ptr().add(1), 1200, source.as_ptr(), 1101, len, 3) };
+                assert_eq!(target, expected, "rows of {len} bytes");
+            }
+        }
+    }
+}
