@@ -5,3 +5,6 @@ pub mod settings;
 
 pub use bootstrap::{Bootstrap, BootstrapError};
 pub use settings::{Allgather, PathLimits, Settings, SettingsError};
+
+mod group;
+pub use group::{Group, GroupError, GroupStorage, RankRange, Similarity};
