@@ -146,7 +146,9 @@ pub fn endpoint_variables(options: &Options) -> Vec<(&'static str, String)> {
         ("PSM2_PKEY", options.partition_key),
     ];
     let numbers = numbers.into_iter().filter_map(|(name, value)| Some((name, value?.to_string())));
-    numbers.chain([("FI_OPX_UUID", uuid)]).collect()
+    // Only rxm over the old TCP provider reads this; beyond it each message takes a rendezvous.
+    let eager = ("FI_OFI_RXM_EAGER_LIMIT", TCP.message_size.to_string());
+    numbers.chain([("FI_OPX_UUID", uuid), eager]).collect()
 }
 
 /// The settings that libfabric reads once for the whole process.
