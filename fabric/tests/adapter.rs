@@ -35,8 +35,11 @@ fn impossible_choices_are_named() {
         (Options { partition_key: Some(0x1234), ..default() }, "not in partition 0x1234"),
         (Options { service_level: Some(16), ..default() }, "service level 16"),
     ] {
-        let Err(Error::Unavailable(refusal)) = verbs(&options) else { panic!("{options:?}") };
-        assert!(refusal.contains(reason), "{refusal}");
+        let Err(refusal) = verbs(&options) else { panic!("{options:?}") };
+        assert!(refusal.to_string().contains(reason), "{refusal}");
+        // Another back end may have the device, but a working port's settings must be put right.
+        let is_elsewhere = options.device.is_some() || options.port.is_some();
+        assert_eq!(matches!(refusal, Error::Unavailable(_)), is_elsewhere, "{refusal}");
     }
 }
 

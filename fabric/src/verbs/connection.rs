@@ -5,6 +5,7 @@
 //! has heard that the other is ready, and repeats its greeting while it wants to and has not.
 
 use std::collections::HashMap;
+use std::io;
 use std::time::{Duration, Instant};
 
 use super::address::{Address, FORMAT};
@@ -103,7 +104,9 @@ impl Connections {
             .into_iter()
             .fold(attempt(MAX_INLINE), |outcome, size| outcome.or_else(|_| attempt(size)))?;
         let (own, sequence) = (device::number(&link.pair), link.sequence);
-        device.connect(&link.pair, (&address, &address), own, (sequence, sequence))?;
+        device
+            .connect(&link.pair, (&address, &address), own, (sequence, sequence))
+            .map_err(|error| device::failure("connect a queue pair to itself", 0, error))?;
         link.phase = Phase::Established;
         let loopback = Connection { link: Some(link), ..Connection::new(address) };
 
@@ -216,7 +219,11 @@ impl Connections {
             let sequence = (link.sequence, greeting.sequence & NUMBER_MASK);
             let number = greeting.pair & NUMBER_MASK;
             if let Err(error) = device.connect(&link.pair, (own, &sender), number, sequence) {
-                connection.lose(peer, &error.to_string(), events);
+                // Address resolution is lossy when a job starts. Whoever is waiting greets again.
+                if error.kind() != io::ErrorKind::TimedOut {
+                    let cause = device::failure("connect a queue pair", 0, error);
+                    connection.lose(peer, &cause.to_string(), events);
+                }
                 return Ok(());
             }
             link.phase = Phase::Ready;

@@ -57,7 +57,7 @@ impl Device {
     pub fn open(port: Port, identity: Identity, options: &Options) -> Result<Self> {
         let service_level = options.service_level.unwrap_or(0);
         if service_level > 15 {
-            return Err(Error::Unavailable(format!("service level {service_level} is above 15")));
+            return Err(Error::Transport(format!("service level {service_level} is above 15")));
         }
         let (library, context) = (port.adapter.library, port.adapter.context.as_ptr());
         let completion_depth = COMPLETION_DEPTH.min(port.adapter.attributes.max_cqe);
@@ -74,8 +74,11 @@ impl Device {
             let channel = (library.ibv_create_comp_channel)(context);
             let channel = Owned::new(channel, library.ibv_destroy_comp_channel)
                 .map_err(failed("create a completion channel"))?;
+            // The ranks of a node spread their wake-ups over the adapter's interrupts.
+            let vector = std::process::id() as c_int % (*context).num_comp_vectors.max(1);
             let (depth, none) = (completion_depth, ptr::null_mut());
-            let completions = (library.ibv_create_cq)(context, depth, none, channel.as_ptr(), 0);
+            let completions =
+                (library.ibv_create_cq)(context, depth, none, channel.as_ptr(), vector);
             let completions = Owned::new(completions, library.ibv_destroy_cq)
                 .map_err(failed("create a completion queue"))?;
             let receives = (library.ibv_create_srq)(domain.as_ptr(), &mut receive_attributes);
@@ -150,19 +153,22 @@ impl Device {
         let pair = self.queue_pair(sys::IBV_QPT_RC, self.receives.as_ptr(), capacity)?;
         let rights = sys::ibv_qp_attr { qp_access_flags: self.remote_rights(), ..self.on_port() };
         let mask = sys::IBV_QP_PORT | sys::IBV_QP_PKEY_INDEX | sys::IBV_QP_ACCESS_FLAGS;
-        self.transition(&pair, sys::IBV_QPS_INIT, rights, mask)?;
+        self.modify(&pair, sys::IBV_QPS_INIT, rights, mask)
+            .map_err(|error| failure("initialise a queue pair", 0, error))?;
         Ok(pair)
     }
 
     /// Makes `pair` ready to exchange packets with the queue pair `number` at `peer`. `sequence`
     /// holds the first packet sequence numbers that each will send, ours first.
+    ///
+    /// On RoCE this resolves the peer's Ethernet address. If that times out, nothing has changed.
     pub fn connect(
         &self,
         pair: &QueuePair,
         (own, peer): (&Address, &Address),
         number: u32,
         sequence: (u32, u32),
-    ) -> Result<()> {
+    ) -> io::Result<()> {
         let initiator_depth = read_depth(self.port.adapter.attributes.max_qp_init_rd_atom);
         let attributes = sys::ibv_qp_attr {
             ah_attr: self.route(own, peer),
@@ -189,8 +195,8 @@ impl Device {
             | sys::IBV_QP_TIMEOUT
             | sys::IBV_QP_RETRY_CNT
             | sys::IBV_QP_RNR_RETRY;
-        self.transition(pair, sys::IBV_QPS_RTR, attributes, to_receive)?;
-        self.transition(pair, sys::IBV_QPS_RTS, attributes, to_send)
+        self.modify(pair, sys::IBV_QPS_RTR, attributes, to_receive)?;
+        self.modify(pair, sys::IBV_QPS_RTS, attributes, to_send)
     }
 
     /// A datagram queue pair with `depth` requests each way, ready to send and receive.
@@ -205,10 +211,23 @@ impl Device {
         let pair = self.queue_pair(sys::IBV_QPT_UD, ptr::null_mut(), capacity)?;
         let attributes = sys::ibv_qp_attr { qkey: key, ..self.on_port() };
         let mask = sys::IBV_QP_PORT | sys::IBV_QP_PKEY_INDEX | sys::IBV_QP_QKEY;
-        self.transition(&pair, sys::IBV_QPS_INIT, attributes, mask)?;
-        self.transition(&pair, sys::IBV_QPS_RTR, attributes, 0)?;
-        self.transition(&pair, sys::IBV_QPS_RTS, attributes, sys::IBV_QP_SQ_PSN)?;
+        let steps = [
+            (sys::IBV_QPS_INIT, mask),
+            (sys::IBV_QPS_RTR, 0),
+            (sys::IBV_QPS_RTS, sys::IBV_QP_SQ_PSN),
+        ];
+        for (state, mask) in steps {
+            self.modify(&pair, state, attributes, mask)
+                .map_err(|error| failure("start a datagram queue pair", 0, error))?;
+        }
         Ok(pair)
+    }
+
+    /// Restarts the send queue of a datagram queue pair, which a failed request has stopped.
+    pub fn resume(&self, pair: &QueuePair) -> io::Result<()> {
+        // The adapter changed the state itself, so the driver has to be told what it is.
+        let stopped = sys::ibv_qp_attr { cur_qp_state: sys::IBV_QPS_SQE, ..Default::default() };
+        self.modify(pair, sys::IBV_QPS_RTS, stopped, sys::IBV_QP_CUR_STATE)
     }
 
     /// Where datagrams to `peer` go. On RoCE this resolves the peer's Ethernet address.
@@ -222,25 +241,17 @@ impl Device {
         .map_err(|error| failure("find a route", 0, error))
     }
 
-    pub fn transition(
+    fn modify(
         &self,
         pair: &QueuePair,
         state: sys::ibv_qp_state,
         mut attributes: sys::ibv_qp_attr,
         mask: sys::ibv_qp_attr_mask,
-    ) -> Result<()> {
+    ) -> io::Result<()> {
         attributes.qp_state = state;
         let mask = (mask | sys::IBV_QP_STATE) as c_int;
         // SAFETY: the queue pair is live.
-        let status = unsafe { (self.library.ibv_modify_qp)(pair.as_ptr(), &mut attributes, mask) };
-        sys::check(status).map_err(|error| {
-            let what = match state {
-                sys::IBV_QPS_INIT => "initialise a queue pair",
-                sys::IBV_QPS_RTR => "make a queue pair ready to receive",
-                _ => "make a queue pair ready to send",
-            };
-            failure(what, 0, error)
-        })
+        sys::check(unsafe { (self.library.ibv_modify_qp)(pair.as_ptr(), &mut attributes, mask) })
     }
 
     fn queue_pair(

@@ -205,7 +205,11 @@ impl Endpoint {
     /// Does everything that is due, and says whether there were completions.
     #[inline]
     fn advance(&mut self, events: &mut Vec<Event>) -> bool {
-        self.start_held();
+        if !self.chain.is_empty() {
+            // The caller is waiting, and a signal now saves a marker and its doorbell.
+            self.chain.awaited = true;
+            self.ring_held();
+        }
         let mut space = [const { MaybeUninit::uninit() }; BATCH];
         let completions = self.device.poll(&mut space).unwrap_or_else(|error| {
             fail(&mut self.failure, device::failure("poll a completion queue", 0, error));

@@ -104,9 +104,7 @@ impl Mailbox {
         if completion.succeeded() || completion.status == sys::IBV_WC_WR_FLUSH_ERR {
             return Ok(());
         }
-        // A failed datagram stops the send queue until it is told to go on.
-        let resumed = device.transition(&self.pair, sys::IBV_QPS_RTS, Default::default(), 0);
-        resumed.map_err(|_| broken(device, completion))
+        device.resume(&self.pair).map_err(|_| broken(device, completion))
     }
 
     /// Takes what arrived in an incoming slot, if it has a greeting's size, and listens again.

@@ -1,47 +1,43 @@
 //! Registered memory for the back end's own use.
 
-use std::mem::ManuallyDrop;
+use std::ptr;
 
 use bytemuck::Pod;
+use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
-use super::device::{Device, Registration};
+use super::device::{self, Device, Registration};
 use crate::{Access, Result};
 
-/// Whole pages, because fork protection hides every page of a region from child processes.
-#[repr(C, align(4096))]
-struct Pages<T>(T);
-
 /// A zeroed `T` that the adapter may write, and that is therefore reached only by pointer.
+/// Fields drop in order, so the adapter loses access before the pages go.
 pub struct Pinned<T> {
-    pub registration: ManuallyDrop<Registration>,
-    pages: *mut Pages<T>,
+    pub registration: Registration,
+    pages: Pages<T>,
 }
+
+/// A mapping of its own, because fork protection hides a region's whole pages from children.
+struct Pages<T>(*mut T);
 
 impl<T: Pod> Pinned<T> {
     pub fn new(device: &Device, access: Access) -> Result<Self> {
-        let pages = Box::into_raw(Box::new(Pages(T::zeroed())));
-        // SAFETY: `drop` ends the registration before it frees the pages.
-        match unsafe { device.register(pages.cast(), size_of::<T>(), access) } {
-            Ok(registration) => Ok(Self { registration: ManuallyDrop::new(registration), pages }),
-            Err(error) => {
-                // SAFETY: nothing else has the pointer.
-                drop(unsafe { Box::from_raw(pages) });
-                Err(error)
-            }
+        let (len, rights) = (size_of::<T>(), ProtFlags::READ | ProtFlags::WRITE);
+        // SAFETY: the mapping is new, and outlives its registration.
+        unsafe {
+            let base = mmap_anonymous(ptr::null_mut(), len, rights, MapFlags::PRIVATE)
+                .map_err(|error| device::failure("map a buffer", len, error.into()))?;
+            let pages = Pages(base.cast());
+            Ok(Self { registration: device.register(base.cast(), len, access)?, pages })
         }
     }
 
     pub fn as_ptr(&self) -> *mut T {
-        self.pages.cast()
+        self.pages.0
     }
 }
 
-impl<T> Drop for Pinned<T> {
+impl<T> Drop for Pages<T> {
     fn drop(&mut self) {
-        // SAFETY: neither is used again, and the adapter loses access before the pages go.
-        unsafe {
-            ManuallyDrop::drop(&mut self.registration);
-            drop(Box::from_raw(self.pages));
-        }
+        // SAFETY: `Pinned::new` mapped this range, and nothing uses it any more.
+        let _ = unsafe { munmap(self.0.cast(), size_of::<T>()) };
     }
 }

@@ -72,9 +72,11 @@ pub fn list(library: &'static Library) -> Vec<(String, io::Result<Vec<Port>>)> {
     found
 }
 
-/// The best port that `options` allow.
+/// The best port that `options` allow. One that works, but lacks the GID or partition that was
+/// asked for, is a mistake in the settings and no reason to settle for a slower fabric.
 pub fn choose(library: &'static Library, options: &Options) -> Result<(Port, Identity)> {
-    let (mut usable, mut refused) = (Vec::new(), Vec::new());
+    let (mut usable, mut refused, mut is_mistake) = (Vec::new(), Vec::new(), false);
+    let lenient = Options { gid_index: None, partition_key: None, ..options.clone() };
     for (name, ports) in list(library) {
         match ports {
             Err(error) => refused.push(format!("{name}: {error}")),
@@ -82,7 +84,10 @@ pub fn choose(library: &'static Library, options: &Options) -> Result<(Port, Ide
                 for port in ports {
                     match port.identity(options) {
                         Ok(identity) => usable.push((port, identity)),
-                        Err(reason) => refused.push(format!("{}: {reason}", port.name())),
+                        Err(reason) => {
+                            is_mistake |= port.identity(&lenient).is_ok();
+                            refused.push(format!("{}: {reason}", port.name()));
+                        }
                     }
                 }
             }
@@ -94,7 +99,8 @@ pub fn choose(library: &'static Library, options: &Options) -> Result<(Port, Ide
     };
     // Reversed, so that the first of equals wins.
     usable.into_iter().rev().max_by_key(merit).ok_or_else(|| {
-        Error::Unavailable(if refused.is_empty() {
+        let error = if is_mistake { Error::Transport } else { Error::Unavailable };
+        error(if refused.is_empty() {
             "ibverbs finds no RDMA device; are its kernel driver and its provider \
              (Debian: ibverbs-providers) installed?"
                 .into()
@@ -208,7 +214,11 @@ impl Port {
             })?,
             None => best_gid(self.gids()).ok_or("the port has no GID, give it an IP address")?,
         };
-        let partition_index = options.partition_key.map_or(Ok(0), |key| self.partition(key))?;
+        let partition_index = match options.partition_key {
+            Some(key) => self.partition(key)?,
+            // Managed fabrics often leave a limited membership of the default partition first.
+            None => self.partitions().find(|(key, _)| key & FULL_MEMBER != 0).map_or(0, |it| it.1),
+        };
         Ok(Identity { gid, partition_index })
     }
 
@@ -221,10 +231,10 @@ impl Port {
         })
     }
 
-    /// The index of a partition, as a full member if possible: limited members cannot meet.
-    fn partition(&self, key: u16) -> std::result::Result<u16, String> {
+    /// The port's partition keys, each with its index.
+    fn partitions(&self) -> impl Iterator<Item = (u16, u16)> {
         let Adapter { library, context, .. } = &*self.adapter;
-        let table = (0..self.attributes.pkey_tbl_len).filter_map(|index| {
+        (0..self.attributes.pkey_tbl_len).filter_map(|index| {
             let mut entry = 0;
             // SAFETY: the context is open and `entry` is writable.
             let status = unsafe {
@@ -232,8 +242,12 @@ impl Port {
             };
             let entry = u16::from_be(entry);
             (status == 0 && entry & !FULL_MEMBER != 0).then_some((entry, index))
-        });
-        let table: Vec<_> = table.collect();
+        })
+    }
+
+    /// The index of a partition, as a full member if possible: limited members cannot meet.
+    fn partition(&self, key: u16) -> std::result::Result<u16, String> {
+        let table: Vec<_> = self.partitions().collect();
         let matching = table.iter().filter(|(entry, _)| (entry ^ key) & !FULL_MEMBER == 0);
         matching.max().map(|&(_, index)| index).ok_or_else(|| {
             let keys: Vec<_> = table.iter().map(|(entry, _)| format!("{entry:#06x}")).collect();

@@ -39,7 +39,7 @@ pub fn run(endpoint: &mut Endpoint, timeout: Duration) -> Result<AtomicResults> 
         assert_eq!(posted, Posted::Accepted, "the loopback connection is idle");
         wait(endpoint, timeout).map_err(|cause| {
             let port = &endpoint.limits().device;
-            Error::Unavailable(format!("{port} cannot reach itself: {cause}"))
+            Error::Transport(format!("{port} cannot reach itself: {cause}"))
         })?;
     }
 
