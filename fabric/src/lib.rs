@@ -6,6 +6,8 @@ mod interface;
 mod ofi;
 mod pinning;
 mod select;
+#[cfg(feature = "sim")]
+pub mod sim;
 mod survey;
 mod verbs;
 

@@ -1,0 +1,149 @@
+//! What every simulated device shares: stations, links, chance, and the record of what happened.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt::Display;
+use std::ops::{Index, IndexMut};
+
+use fastrand::Rng;
+
+use super::bell::Bell;
+use super::bus::Bus;
+use super::regions::Regions;
+
+/// A program that breaks a rule in a loop says nothing new after this many times.
+const MOST_VIOLATIONS: usize = 100;
+
+/// The number of a station, from 0 in order of opening.
+pub type StationId = usize;
+
+/// What endpoints have started, whether or not it succeeded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    /// Peers that work was sent to. A pair that talks both ways counts at both ends.
+    pub connections: u64,
+    /// Sends.
+    pub messages: u64,
+    /// Writes.
+    pub writes: u64,
+    /// Reads, those that flush or probe included.
+    pub reads: u64,
+    /// Atomics.
+    pub atomics: u64,
+    /// Registrations.
+    pub registrations: u64,
+    /// The bytes that are registered now.
+    pub registered_bytes: u64,
+}
+
+impl std::iter::Sum for Counts {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |sum, next| Self {
+            connections: sum.connections + next.connections,
+            messages: sum.messages + next.messages,
+            writes: sum.writes + next.writes,
+            reads: sum.reads + next.reads,
+            atomics: sum.atomics + next.atomics,
+            registrations: sum.registrations + next.registrations,
+            registered_bytes: sum.registered_bytes + next.registered_bytes,
+        })
+    }
+}
+
+/// One process's adapter and memory.
+#[derive(Default)]
+pub struct Station {
+    pub regions: Regions,
+    pub bus: Bus,
+    /// Rung whenever a link goes down, and by the device when it has something to show.
+    pub bell: Bell,
+    pub counts: Counts,
+    dead: bool,
+}
+
+pub struct Site {
+    pub stations: Vec<Station>,
+    pub dice: Rng,
+    pub violations: Vec<String>,
+    pub pinning_limit: usize,
+    names: HashMap<Box<[u8]>, StationId>,
+    cuts: HashSet<[StationId; 2]>,
+    /// How often work that could move does not, out of 256. Seeds differ in temper.
+    sloth: u8,
+}
+
+impl Site {
+    pub fn new(seed: u64) -> Self {
+        let mut dice = Rng::with_seed(seed);
+        Self {
+            stations: Vec::new(),
+            sloth: [32, 96, 160, 208][dice.usize(..4)],
+            dice,
+            violations: Vec::new(),
+            pinning_limit: usize::MAX,
+            names: HashMap::new(),
+            cuts: HashSet::new(),
+        }
+    }
+
+    pub fn add_station(&mut self) -> StationId {
+        self.stations.push(Station::default());
+        self.stations.len() - 1
+    }
+
+    pub fn name(&mut self, station: StationId, address: &[u8]) {
+        self.names.insert(address.into(), station);
+    }
+
+    pub fn find(&self, address: &[u8]) -> StationId {
+        *self.names.get(address).expect("the address is that of an endpoint on this network")
+    }
+
+    /// Whether a step that could be taken now is put off.
+    pub fn dawdles(&mut self) -> bool {
+        self.dice.u8(..) < self.sloth
+    }
+
+    pub fn one_in(&mut self, odds: u32) -> bool {
+        self.dice.u32(..odds) == 0
+    }
+
+    pub fn violation(&mut self, station: StationId, what: impl Display) {
+        if self.violations.len() < MOST_VIOLATIONS {
+            self.violations.push(format!("endpoint {station}: {what}"));
+        }
+    }
+
+    pub fn reaches(&self, from: StationId, to: StationId) -> bool {
+        !self[from].dead && !self[to].dead && !self.cuts.contains(&[from.min(to), from.max(to)])
+    }
+
+    /// Takes a station off the network, without waking anyone.
+    pub fn unplug(&mut self, station: StationId) {
+        self[station].dead = true;
+    }
+
+    pub fn kill(&mut self, station: StationId) {
+        self.unplug(station);
+        self.stations.iter_mut().for_each(|station| station.bell.ring());
+    }
+
+    pub fn cut(&mut self, one: StationId, other: StationId) {
+        self.cuts.insert([one.min(other), one.max(other)]);
+        self[one].bell.ring();
+        self[other].bell.ring();
+    }
+}
+
+impl Index<StationId> for Site {
+    type Output = Station;
+
+    fn index(&self, station: StationId) -> &Station {
+        &self.stations[station]
+    }
+}
+
+impl IndexMut<StationId> for Site {
+    fn index_mut(&mut self, station: StationId) -> &mut Station {
+        &mut self.stations[station]
+    }
+}
