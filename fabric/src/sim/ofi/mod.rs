@@ -1,10 +1,33 @@
-//! A libfabric provider with the manners of each real one.
+//! A libfabric provider with the `manners` of each real one.
+//!
+//! `discovery`, `objects` and `calls` are its C face, and check what they are given. Behind them
+//! each `endpoint` puts every `operation` on a `link`, where it moves only when someone polls.
 
-use crate::{Error, Fabric, Options, Result};
+mod calls;
+mod discovery;
+mod endpoint;
+mod link;
+mod manners;
+mod objects;
+mod operation;
 
-#[derive(Default)]
-pub struct Endpoints;
+pub use endpoint::Endpoints;
 
-pub fn open(_: &Options) -> Result<Box<dyn Fabric>> {
-    Err(Error::Unavailable("no simulated libfabric provider".into()))
+use super::world::Handle;
+use crate::ofi::library::Library;
+use crate::ofi::{Class, open_in};
+use crate::{Fabric, Options, Result};
+
+/// Opens the libfabric back end on the station that this thread is opening.
+pub fn open(options: &Options) -> Result<Box<dyn Fabric>> {
+    let manners = manners::of(Handle::opening().profile);
+    let library = Library {
+        version: manners.version,
+        getinfo: discovery::getinfo,
+        dupinfo: discovery::dupinfo,
+        freeinfo: discovery::freeinfo,
+        fabric: objects::open_fabric,
+        strerror: discovery::strerror,
+    };
+    open_in(library, options, |provider| provider.class != Class::OnRequest || manners.on_request)
 }
