@@ -1,12 +1,16 @@
 //! The promises of [`rma_fabric::Fabric`], checked on every back end.
 //!
 //! The `real` tests use the back end that `RMA_FABRIC` names (libfabric by default), and so
-//! follow `FI_PROVIDER` too.
+//! follow `FI_PROVIDER` too. The `simulated` tests use every profile with several seeds.
 
 mod cases;
+mod hostility;
 mod rig;
 
+use rma_fabric::sim::{Network, Profile};
 use rma_fabric::{Backend, Options};
+
+const SEEDS: u64 = 8;
 
 fn on_real_fabric(case: fn(rig::Open<'_>)) {
     let backend = match std::env::var("RMA_FABRIC").as_deref() {
@@ -18,10 +22,24 @@ fn on_real_fabric(case: fn(rig::Open<'_>)) {
     case(&|options| rma_fabric::open(&Options { backend, ..options.clone() }));
 }
 
+fn on_every_profile(name: &str, case: fn(rig::Open<'_>)) {
+    for (&profile, seed) in Profile::ALL.iter().flat_map(|it| (0..SEEDS).map(move |n| (it, n))) {
+        println!("{profile}, seed {seed}");
+        let network = Network::new(profile, seed);
+        case(&|options| network.open(options));
+        let violations = network.violations();
+        let expected = usize::from(name == "a_closed_region_cannot_be_read");
+        assert_eq!(violations.len(), expected, "{violations:#?}");
+    }
+}
+
 macro_rules! suite {
     ($($case:ident),* $(,)?) => {
         mod real {
             $(#[test] fn $case() { crate::on_real_fabric(crate::cases::$case) })*
+        }
+        mod simulated {
+            $(#[test] fn $case() { crate::on_every_profile(stringify!($case), crate::cases::$case) })*
         }
     };
 }

@@ -168,7 +168,11 @@ pub unsafe extern "C" fn receive(
     }
 }
 
-pub unsafe extern "C" fn read_queue(queue: *mut fid_cq, entries: *mut c_void, room: usize) -> isize {
+pub unsafe extern "C" fn read_queue(
+    queue: *mut fid_cq,
+    entries: *mut c_void,
+    room: usize,
+) -> isize {
     let poll = |World { site, ofi, .. }: &mut World, me| {
         ofi.drive(site, me);
         let mut count = 0;
@@ -204,7 +208,14 @@ pub unsafe extern "C" fn read_error(
             let Some((context, err)) = ofi.at(me).error.take() else { return -FI_EAGAIN as isize };
             let (flags, len) = (site.dice.u64(..), site.dice.usize(..));
             let op_context = std::ptr::with_exposed_provenance_mut(context);
-            entry.write(fi_cq_err_entry { op_context, flags, len, err, prov_errno: err, ..zeroed() });
+            entry.write(fi_cq_err_entry {
+                op_context,
+                flags,
+                len,
+                err,
+                prov_errno: err,
+                ..zeroed()
+            });
             1
         })
     }

@@ -107,7 +107,11 @@ impl Endpoint {
     }
 
     /// The context and length of any completion. Results reach their buffers only now.
-    pub fn take_completion(&mut self, site: &mut Site, me: StationId) -> Option<(*mut c_void, usize)> {
+    pub fn take_completion(
+        &mut self,
+        site: &mut Site,
+        me: StationId,
+    ) -> Option<(*mut c_void, usize)> {
         if self.error.is_some() || self.finished.is_empty() || site.dawdles() {
             return None;
         }
@@ -118,7 +122,8 @@ impl Endpoint {
         }
         self.transmits -= usize::from(!is_receive);
         self.has_received |= is_receive;
-        let bytes = outcome.map_err(|code| self.error = Some((ticket.context.address(), code))).ok()?;
+        let bytes =
+            outcome.map_err(|code| self.error = Some((ticket.context.address(), code))).ok()?;
         ticket.buffer.span.store(&bytes);
         // The length means nothing for a transmit.
         let len = if is_receive { bytes.len() } else { site.dice.usize(..) };
@@ -164,7 +169,13 @@ impl Endpoints {
     }
 
     /// Accepts a transmit, or returns libfabric's code.
-    pub fn post(&mut self, site: &mut Site, me: StationId, to: fi_addr_t, mut work: Operation) -> i32 {
+    pub fn post(
+        &mut self,
+        site: &mut Site,
+        me: StationId,
+        to: fi_addr_t,
+        mut work: Operation,
+    ) -> i32 {
         let build = self.build(site);
         let endpoint = self.at(me);
         let index = to.wrapping_sub(endpoint.first_address) as usize;
@@ -251,7 +262,12 @@ impl Endpoints {
         site.stations[me].bus.trickle(&mut site.dice);
     }
 
-    fn advance(&mut self, site: &mut Site, (origin, target): (StationId, StationId), me: StationId) {
+    fn advance(
+        &mut self,
+        site: &mut Site,
+        (origin, target): (StationId, StationId),
+        me: StationId,
+    ) {
         let mut link = self.links.remove(&(origin, target)).expect("posting made the link");
         link.advance(self, site, (origin, target), me);
         if link.is_idle() {

@@ -48,7 +48,7 @@ impl Link {
         self.queue.push_back(work);
     }
 
-    /// Drops all from the first operation that has not completed. What is before it still arrives.
+    /// Drops what has not completed. The rest has left the origin, and still arrives.
     pub fn cancel(&mut self) {
         self.handshake = Handshake::Done;
         self.queue.retain(|work| work.ticket.is_none());
@@ -225,7 +225,8 @@ impl Turn<'_> {
                 let place = place(REMOTE_READ)?;
                 let mut flushes = manners.wire_order & FI_ORDER_RAW != 0;
                 bus.land(|from, written| {
-                    flushes |= from == origin && manners.keeps(FI_ORDER_RAW) && written.overlaps(place);
+                    flushes |=
+                        from == origin && manners.keeps(FI_ORDER_RAW) && written.overlaps(place);
                     false
                 });
                 bus.land(|from, _| from == origin && flushes);

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::mem::zeroed;
-use std::ptr::{self, null_mut};
+use std::ptr;
 
 use super::endpoint::{Class, Endpoint};
 use super::{calls, manners};
@@ -308,14 +308,16 @@ unsafe extern "C" fn control(object: *mut fid, command: c_int, argument: *mut c_
                 site[me].regions.get_mut(key).expect("the region is open").rights = rights;
                 object.face.region.key = key;
             }
-            (Class::Queue, FI_GETWAIT) if argument != null_mut() => {
+            (Class::Queue, FI_GETWAIT) => {
                 match site[me].bell.descriptor() {
                     // SAFETY: the argument of this command is room for a descriptor.
                     Ok(descriptor) => unsafe { argument.cast::<c_int>().write(descriptor) },
                     Err(error) => return -error.raw_os_error(),
                 }
             }
-            (class, _) => return refuse(site, me, &format!("{class:?} is not ready for {command}")),
+            (class, _) => {
+                return refuse(site, me, &format!("{class:?} is not ready for {command}"));
+            }
         }
         0
     })

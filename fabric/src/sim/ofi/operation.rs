@@ -19,7 +19,12 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    pub fn check(&self, manners: &Manners, regions: &Regions, rights: Rights) -> Result<(), String> {
+    pub fn check(
+        &self,
+        manners: &Manners,
+        regions: &Regions,
+        rights: Rights,
+    ) -> Result<(), String> {
         match self.key {
             Some(key) => regions.local(key, self.span, rights),
             None if manners.mr_mode & FI_MR_LOCAL != 0 => Err("a buffer has no descriptor".into()),
@@ -103,7 +108,12 @@ impl Operation {
     }
 
     /// Why a provider would refuse it, or do harm.
-    pub fn check(&self, manners: &Manners, regions: &Regions, largest: usize) -> Result<(), String> {
+    pub fn check(
+        &self,
+        manners: &Manners,
+        regions: &Regions,
+        largest: usize,
+    ) -> Result<(), String> {
         let buffer = self.ticket.as_ref().expect("new work has its ticket").buffer;
         buffer.check(manners, regions, if self.fetches() { LOCAL_WRITE } else { LOCAL_READ })?;
         if !(1..=largest).contains(&self.len) {
