@@ -104,8 +104,9 @@ impl Presence {
         }
     }
 
-    /// Sleeps until the doorbell rings, `other` is readable or `timeout` has passed.
-    pub fn await_doorbell(&self, other: Option<BorrowedFd>, timeout: Option<Duration>) {
+    /// Sleeps until the doorbell rings, `other` is readable or `timeout` has passed. Returns
+    /// whether `other` is readable.
+    pub fn await_doorbell(&self, other: Option<BorrowedFd>, timeout: Option<Duration>) -> bool {
         let doorbell = self.doorbell.as_fd();
         let mut watched = [doorbell, other.unwrap_or(doorbell)]
             .map(|file| PollFd::from_borrowed_fd(file, PollFlags::IN));
@@ -115,6 +116,7 @@ impl Presence {
             let _ = rustix::io::read(doorbell, &mut [0; 8]);
         }
         self.page().doorbell_rung.swap(0, Ordering::AcqRel);
+        other.is_some() && !watched[1].revents().is_empty()
     }
 
     /// Records that an application thread has polled.
