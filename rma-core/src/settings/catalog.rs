@@ -40,7 +40,7 @@ macro_rules! catalog {
 const BACKEND: Choice<Backend> =
     Choice(&[("auto", Backend::Auto), ("ofi", Backend::Ofi), ("verbs", Backend::Verbs)]);
 const ALLGATHER: Choice<Allgather> =
-    Choice(&[("bruck", Allgather::Bruck), ("tree", Allgather::Tree)]);
+    Choice(&[("doubling", Allgather::Doubling), ("tree", Allgather::Tree)]);
 const LIMIT: Optional<Size> = auto(Size { min: 0 });
 
 const fn auto<K>(kind: K) -> Optional<K> {

@@ -89,7 +89,7 @@ pub struct PathLimits {
 pub enum Allgather {
     /// Every rank doubles what it holds in each round.
     #[default]
-    Bruck,
+    Doubling,
     /// Gather up a tree, then broadcast down it.
     Tree,
 }
@@ -174,7 +174,7 @@ impl Default for Settings {
             max_pending: 1024,
             eager_memory: 16 << 20,
             barrier_radix: 2,
-            allgather: Allgather::Bruck,
+            allgather: Allgather::Doubling,
             node: PathLimits::default(),
             net: PathLimits::default(),
             tuned_for: None,

@@ -1,0 +1,73 @@
+//! Memory that neighbours can map and whose registration is cached.
+
+use std::alloc::Layout;
+use std::ptr::NonNull;
+
+use rma_shm::{Arena, Block, check_available};
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::Runtime;
+
+/// The least alignment of any block: that of `malloc`.
+pub(crate) const MIN_ALIGNMENT: usize = 16;
+
+/// The allocator for user buffers, from [`Runtime::allocator`].
+///
+/// A window created over its memory is as fast as an allocated one, and transfers from and to it
+/// need no registration. Blocks live until they are freed, or as long as the runtime.
+#[derive(Clone, Copy)]
+pub struct Allocator<'a>(pub(crate) &'a Runtime);
+
+impl Allocator<'_> {
+    fn arena(&self) -> &Arena {
+        &self.0.engine().commons.arena
+    }
+
+    /// Allocates `size` bytes, whose contents are unspecified.
+    pub fn allocate(&self, size: usize, alignment: usize) -> Result<NonNull<u8>> {
+        let layout = layout(size, alignment)?;
+        let base = check_available(size).and_then(|()| self.arena().allocate(layout));
+        base.map_err(|cause| Error::system("allocate shared memory", cause))
+    }
+
+    /// Allocates `size` zero bytes. Their pages may have yet to be reserved.
+    pub(crate) fn allocate_zeroed(&self, size: usize, alignment: usize) -> Result<Block> {
+        let base = self.allocate(size, alignment)?;
+        if !Arena::is_dedicated(layout(size, alignment)?) {
+            // SAFETY: the block is new and has this size.
+            unsafe { base.write_bytes(0, size) };
+        }
+        Ok(self.arena().find(base.as_ptr(), size).expect("a block lies in a segment"))
+    }
+
+    /// Frees a block. An address that is not the start of a live block is an error.
+    ///
+    /// # Safety
+    /// No rank accesses the block afterwards.
+    pub unsafe fn free(&self, base: NonNull<u8>) -> Result<()> {
+        // SAFETY: the caller's obligation is passed on.
+        match unsafe { self.arena().free(base) } {
+            Some(false) => {}
+            Some(true) => self.0.for_each_engine(|engine| {
+                engine.lock().board.network.iter_mut().for_each(|network| network.cache.sweep());
+            }),
+            None => return Err(Error::argument(format!("{base:p} is not an allocated block"))),
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn check_alignment(alignment: usize) -> Result<()> {
+    match alignment.is_power_of_two() {
+        true => Ok(()),
+        false => Err(Error::argument(format!("the alignment {alignment} is not a power of two"))),
+    }
+}
+
+fn layout(size: usize, alignment: usize) -> Result<Layout> {
+    check_alignment(alignment)?;
+    let layout = Layout::from_size_align(size, alignment.max(MIN_ALIGNMENT));
+    layout.map_err(|_| {
+        ErrorKind::OutOfMemory(format!("{size} bytes exceed the address space")).into()
+    })
+}

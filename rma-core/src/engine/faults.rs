@@ -1,0 +1,79 @@
+//! Finding out that a peer is lost.
+//!
+//! Nobody sends heartbeats. A rank probes the one that it has long waited for, in a way that a
+//! stopped process passes. A peer that ends when nobody needs it is no fault.
+
+use super::{Blame, Engine, State, Wait};
+use crate::directory::ProcessId;
+use crate::error::Error;
+use crate::protocol::LockState;
+
+/// A lost process, and how that showed.
+type Loss = (ProcessId, String);
+
+impl Engine {
+    /// The loss that makes `wait` hopeless, if any is known yet.
+    pub(super) fn diagnose(&self, wait: &Wait) -> Option<Loss> {
+        let State { board, protocols, .. } = &mut *self.lock();
+        let group = wait.scope.group();
+        let awaited = wait.from.and_then(|rank| group.member(rank));
+        let needs_everyone = match wait.blame {
+            Blame::Team => true,
+            Blame::Lock(owner) => {
+                owner.ring_doorbell();
+                true
+            }
+            Blame::Route(route) => matches!(protocols.routes[route].lock, LockState::Requested(_)),
+        };
+        let matters = |process| {
+            Some(process) == awaited || (needs_everyone && group.rank_of(process).is_some())
+        };
+        let mut failures = protocols.failures.iter();
+        if let Some(loss) =
+            failures.find(|(id, _)| board.directory.index_of(*id).is_some_and(matters))
+        {
+            return Some(loss.clone());
+        }
+        // With no rank in particular to wait for, any member may be the one.
+        let everyone = awaited.is_none().then(|| group.members()).into_iter().flatten();
+        awaited.into_iter().chain(everyone).find_map(|process| {
+            let id = board.channel_to(process).ok()?;
+            board.probe(id);
+            let channel = board.channel(id);
+            Some((channel.process, channel.lost.clone()?))
+        })
+    }
+
+    /// Ends a wait with an error, and spreads the news.
+    pub(super) fn give_up(&self, wait: &Wait, (process, reason): Loss) -> Error {
+        let state = &mut *self.lock();
+        if let Blame::Route(route) = wait.blame {
+            state.protocols.routes[route].abandon();
+        }
+        // Neighbours that synchronise through shared words alone have no channel yet.
+        for neighbour in wait.scope.neighbours().members() {
+            let _ = wait
+                .scope
+                .group()
+                .member(neighbour as usize)
+                .map(|process| state.board.channel_to(process));
+        }
+        state.protocols.declare_lost(&mut state.board, process, &reason);
+        state.board.pump_all();
+        self.keep_ticking(state);
+        process.lost(format!("{reason} (awaiting {} in {})", wait.what, wait.scope))
+    }
+}
+
+impl State {
+    /// Probes those who may hold a lock of ours that is in demand: its waiters cannot know them.
+    pub(super) fn patrol_locks(&mut self) {
+        for id in self.protocols.exposures.possible_holders(&mut self.board) {
+            self.board.probe(id);
+            let channel = self.board.channel(id);
+            if let (process, Some(reason)) = (channel.process, channel.lost.clone()) {
+                self.protocols.declare_lost(&mut self.board, process, &reason);
+            }
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The thread that drives an engine while the application does not.
+//!
+//! It sleeps until a neighbour rings or the network has something. While the application is polling
+//! anyway it ignores the network and wakes by a slow timer instead, since being woken for every
+//! message would take the core away for nothing. The same timer sends batches that were left open.
+
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use rma_fabric::Sleep;
+use rma_shm::spawn_service;
+
+use super::{Commons, Engine, State};
+use crate::error::{Error, Result};
+
+const TICK: Duration = Duration::from_millis(2);
+/// The timer outlives the last operation by this many ticks, since restarting it is a system call.
+const IDLE_TICKS: u32 = 16;
+/// How long to keep polling after serving a busy application's peer, who probably has more.
+const LINGER: Duration = Duration::from_micros(40);
+const PATROL_PERIOD: Duration = Duration::from_millis(400);
+/// How long a closing engine waits to hear that its last messages have been read.
+const FAREWELL: Duration = Duration::from_millis(200);
+
+/// An engine with its helper. Dropping it sends what is left and stops the thread.
+pub(crate) struct Running {
+    pub engine: Arc<Engine>,
+    stop: Arc<AtomicBool>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Running {
+    pub fn start(commons: Arc<Commons>, lane: u32) -> Result<Self> {
+        let (engine, stop) = (Arc::new(Engine::new(commons, lane)?), Arc::<AtomicBool>::default());
+        let shared = (engine.clone(), stop.clone());
+        let thread = spawn_service("rma-helper", move || shared.0.help(&shared.1));
+        let thread = thread.map_err(|cause| Error::system("start the helper thread", cause))?;
+        Ok(Self { engine, stop, thread: Some(thread) })
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.engine.drain();
+        }
+        self.stop.store(true, Ordering::Relaxed);
+        self.engine.presence().ring_doorbell();
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Engine {
+    /// Makes sure that whatever has just been started is seen through, even with no further call.
+    #[inline]
+    pub fn keep_ticking(&self, state: &mut State) {
+        if std::mem::replace(&mut state.ticks_left, IDLE_TICKS) == 0 {
+            self.presence().ring_doorbell();
+        }
+    }
+
+    fn help(&self, stop: &AtomicBool) {
+        let presence = self.presence();
+        let (mut polls_seen, mut last_patrol) = (presence.polls(), Instant::now());
+        let (mut watched_network, mut last_activity) = (false, Instant::now());
+        while !stop.load(Ordering::Relaxed) {
+            let attended = std::mem::replace(&mut polls_seen, presence.polls()) != polls_seen;
+            let Some(mut state) = self.state.try_lock() else {
+                presence.await_doorbell(None, Some(if attended { TICK } else { LINGER }));
+                continue;
+            };
+            // A software provider serves reads and writes inside a poll, with no event to show.
+            let worked = self.drive(&mut state) | std::mem::take(&mut watched_network);
+            let now = Instant::now();
+            if worked {
+                last_activity = now;
+            }
+            if !attended && now - last_activity < LINGER && !self.crowded.load(Ordering::Relaxed) {
+                continue;
+            }
+            if now - last_patrol >= PATROL_PERIOD {
+                state.patrol_locks();
+                last_patrol = now;
+            }
+            state.board.nudge();
+            let (network, timeout) = state.plan_sleep(attended, now - last_activity);
+            drop(state);
+            // SAFETY: the descriptor lives as long as the endpoint, which this engine never closes.
+            let network = network.map(|file| unsafe { BorrowedFd::borrow_raw(file) });
+            watched_network = presence.await_doorbell(network, timeout);
+        }
+    }
+
+    /// Waits until the last messages are out of this process's hands.
+    pub fn drain(&self) {
+        let began = Instant::now();
+        let mut next_probe = Duration::from_millis(5);
+        loop {
+            self.progress();
+            let mut state = self.lock();
+            let board = &mut state.board;
+            let mut unread =
+                board.channels().filter(|&id| !board.is_settled(id)).collect::<Vec<_>>();
+            let waited = began.elapsed();
+            let limit = if board.has_unsent() { self.settings().peer_timeout } else { FAREWELL };
+            if unread.is_empty() || waited >= limit {
+                return;
+            }
+            if waited >= next_probe {
+                unread.drain(..).for_each(|id| board.probe(id));
+                next_probe = waited + PATROL_PERIOD;
+            }
+            board.nudge();
+            drop(state);
+            std::thread::sleep(waited / 8);
+        }
+    }
+}
+
+impl State {
+    /// What to watch besides the doorbell, and for how long.
+    fn plan_sleep(
+        &mut self,
+        attended: bool,
+        idle: Duration,
+    ) -> (Option<std::os::fd::RawFd>, Option<Duration>) {
+        let board = &self.board;
+        let unfinished = board.has_unsent()
+            || board.has_unconfirmed()
+            || self.protocols.exposures.is_contended();
+        self.ticks_left = self.ticks_left.saturating_sub(1).max(unfinished.into());
+        let tick = (self.ticks_left > 0).then_some(TICK);
+        match &board.network {
+            None => (None, tick),
+            Some(_) if attended => (None, Some(TICK)),
+            Some(network) => match network.endpoint.fabric().arm() {
+                Sleep::Until(file) => (Some(file), tick),
+                Sleep::Busy => (None, Some(Duration::ZERO)),
+                Sleep::Briefly => (None, Some((idle / 8).clamp(LINGER, 2 * TICK))),
+            },
+        }
+    }
+}

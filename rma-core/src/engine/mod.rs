@@ -1,0 +1,165 @@
+//! An engine: one mailbox, one endpoint and their protocol state, behind one lock.
+//!
+//! Whoever waits in the engine drives it. When nobody does, its [`helper`] thread steps in.
+
+mod faults;
+mod helper;
+mod mail;
+mod wait;
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use rma_fabric::Fabric;
+use rma_shm::{Arena, Mailbox, Presence, SpinGuard, SpinLock};
+
+pub(crate) use helper::Running;
+pub(crate) use wait::{Blame, Scope, Wait};
+
+use crate::directory::{Card, Directory};
+use crate::error::{Error, Result};
+use crate::protocol::Protocols;
+use crate::settings::Settings;
+use crate::stats::Stats;
+use crate::transport::{Inbox, Network, RING_CHUNK, Switchboard};
+
+/// What all the engines of one runtime share.
+pub(crate) struct Commons {
+    pub settings: Settings,
+    pub directory: Arc<Directory>,
+    pub arena: Arc<Arena>,
+    pub wait_hook: OnceLock<fn()>,
+}
+
+pub(crate) struct Engine {
+    state: SpinLock<State>,
+    pub commons: Arc<Commons>,
+    pub pid: u32,
+    mailbox: Mailbox,
+    /// Changes whenever something has arrived or completed.
+    activity: AtomicU64,
+    /// Whether other threads wanted this core the last time that a waiter yielded it.
+    crowded: AtomicBool,
+}
+
+pub(crate) struct State {
+    pub board: Switchboard,
+    pub protocols: Protocols,
+    pub stats: Stats,
+    inbox: Inbox,
+    /// How many more times the helper will wake by its timer; 0 once it sleeps for good.
+    ticks_left: u32,
+    /// When a caller that polls next looks for lost peers.
+    next_check: Instant,
+}
+
+impl Engine {
+    /// Lane 0 is a process's main engine.
+    fn new(commons: Arc<Commons>, lane: u32) -> Result<Self> {
+        let mailbox = Mailbox::open(commons.arena.clone());
+        let mailbox = mailbox.map_err(|cause| Error::system("open a mailbox", cause))?;
+        let Directory { job, me, .. } = &*commons.directory;
+        let (id, site) = (crate::directory::ProcessId { lane, ..job.id(*me) }, job.site(*me));
+        let card = Card::new(id, site.host, site.node, mailbox.address());
+        // Rings shrink as the node fills, to share the memory allowed for messages.
+        let neighbours = (0..job.size()).filter(|&rank| job.site(rank).node == site.node).count();
+        let share =
+            (commons.settings.eager_memory / neighbours).clamp(4 * RING_CHUNK, 16 * RING_CHUNK);
+        let state = State {
+            board: Switchboard::new(card, commons.directory.clone(), 1 << share.ilog2()),
+            protocols: Protocols::new(mailbox.presence().clone()),
+            stats: Stats::default(),
+            inbox: Inbox::default(),
+            ticks_left: 0,
+            next_check: Instant::now(),
+        };
+        let (activity, crowded) = Default::default();
+        Ok(Self {
+            state: SpinLock::new(state),
+            commons,
+            pid: std::process::id(),
+            mailbox,
+            activity,
+            crowded,
+        })
+    }
+
+    #[inline]
+    pub fn lock(&self) -> SpinGuard<'_, State> {
+        self.state.lock()
+    }
+
+    #[inline]
+    pub fn settings(&self) -> &Settings {
+        &self.commons.settings
+    }
+
+    #[inline]
+    pub fn presence(&self) -> &Arc<Presence> {
+        self.mailbox.presence()
+    }
+
+    pub fn card(&self) -> Card {
+        self.lock().board.card
+    }
+
+    /// Starts using an endpoint that may come to have `peers` peers.
+    pub fn connect_network(&self, fabric: Box<dyn Fabric>, peers: usize) -> Result<()> {
+        let address = fabric.address().to_vec();
+        let network =
+            Network::new(fabric, self.commons.arena.clone(), self.settings().eager_memory, peers)?;
+        let board = &mut self.lock().board;
+        board.card.set_fabric_address(&address);
+        board.network = Some(network);
+        self.presence().ring_doorbell();
+        Ok(())
+    }
+
+    /// Sends what is due and handles what has arrived. Returns whether anything had.
+    #[inline]
+    fn drive(&self, state: &mut State) -> bool {
+        let State { board, protocols, inbox, .. } = state;
+        board.pump_all();
+        let mut worked = inbox.poll(&self.mailbox, board, protocols);
+        if protocols.exposures.is_contended() {
+            worked |= protocols.exposures.grant_locks(board);
+        }
+        if worked {
+            board.pump_all();
+            self.activity.store(self.activity.load(Ordering::Relaxed) + 1, Ordering::Relaxed);
+            self.presence().wake();
+            if board.has_unsent() || protocols.exposures.is_contended() {
+                self.keep_ticking(state);
+            }
+        }
+        worked
+    }
+
+    /// Drives the engine once, unless another thread is at it. Returns whether anything arrived.
+    #[inline]
+    pub fn progress(&self) -> bool {
+        self.presence().note_poll();
+        self.state.try_lock().is_some_and(|mut state| self.drive(&mut state))
+    }
+
+    /// [`progress`](Self::progress) for a caller that polls instead of waiting. If that goes on in
+    /// vain, it does what a wait would: wakes the peers that it may depend on, and yields.
+    pub fn poll(&self) {
+        const PERIOD: u64 = 64;
+        if !self.progress() && self.presence().polls().is_multiple_of(PERIOD) {
+            self.lock().board.nudge();
+            self.yield_core();
+        }
+    }
+
+    pub fn stats(&self) -> Stats {
+        let state = self.lock();
+        let mut stats = state.stats.clone();
+        stats.messages = state.board.messages();
+        stats.connections = state.board.channels().len() as u64;
+        stats.registrations =
+            state.board.network.as_ref().map_or(0, |network| network.endpoint.registrations());
+        stats
+    }
+}

@@ -1,0 +1,225 @@
+//! Waiting: spin briefly, then yield, then sleep, serving peers all the while.
+
+use std::fmt::Display;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use rma_shm::Presence;
+
+use super::{Engine, State};
+use crate::error::Result;
+use crate::group::Group;
+use crate::protocol::RouteId;
+
+/// Polls before the first yield, on a core that nobody else wants.
+const SPINS: u32 = 128;
+/// A yield that takes longer than this has let another thread run.
+const LONE_YIELD: Duration = Duration::from_micros(3);
+/// How often a waiter looks whether neighbours need waking.
+const NUDGE_PERIOD: Duration = Duration::from_micros(4);
+/// How long a waiter yields, with nothing happening, before it sleeps.
+const YIELDING: Duration = Duration::from_millis(2);
+const FAULT_CHECK_PERIOD: Duration = Duration::from_millis(250);
+
+/// The team or window in which something is awaited. Its `Display` names it.
+pub(crate) trait Scope: Display {
+    /// Its processes, by rank.
+    fn group(&self) -> &Group;
+    /// The ranks on this node.
+    fn neighbours(&self) -> &Group;
+}
+
+/// Whose loss makes a wait hopeless, besides that of the rank awaited.
+#[derive(Clone, Copy)]
+pub(crate) enum Blame<'a> {
+    /// Any member's.
+    Team,
+    /// Any member's. The wait is for a lock of this neighbour, who knows its holders.
+    Lock(&'a Presence),
+    /// Nobody's, unless the route is waiting for a lock.
+    Route(RouteId),
+}
+
+/// What is awaited, for diagnosis.
+#[derive(Clone, Copy)]
+pub(crate) struct Wait<'a> {
+    pub what: &'static str,
+    pub scope: &'a dyn Scope,
+    /// The rank in the scope from which it must come, if there is one.
+    pub from: Option<usize>,
+    pub blame: Blame<'a>,
+}
+
+/// A step of a wait: it may poll, and says whether the wait is over.
+type Step<'a> = &'a mut dyn FnMut() -> bool;
+
+impl Engine {
+    /// Waits until `done`, which needs no lock.
+    #[inline]
+    pub fn wait_until(&self, wait: &Wait, mut done: impl FnMut() -> bool) -> Result<()> {
+        if done() {
+            return Ok(());
+        }
+        self.spin(wait, || {
+            self.progress();
+            done()
+        })
+    }
+
+    /// Waits until `attempt`, which runs under the lock, gives a value.
+    #[inline]
+    pub fn wait_for<T>(
+        &self,
+        wait: &Wait,
+        mut attempt: impl FnMut(&mut State) -> Option<T>,
+    ) -> Result<T> {
+        let mut value = attempt(&mut self.lock());
+        if value.is_none() {
+            self.spin(wait, || {
+                self.presence().note_poll();
+                let state = &mut *self.lock();
+                self.drive(state);
+                value = attempt(state);
+                value.is_some()
+            })?;
+        }
+        Ok(value.expect("the wait ended with a value"))
+    }
+
+    #[inline]
+    fn spin(&self, wait: &Wait, mut step: impl FnMut() -> bool) -> Result<()> {
+        if (0..self.spins()).any(|_| step()) { Ok(()) } else { self.persevere(wait, &mut step) }
+    }
+
+    #[inline]
+    fn spins(&self) -> u32 {
+        if self.crowded.load(Ordering::Relaxed) { 1 } else { SPINS }
+    }
+
+    pub(super) fn yield_core(&self) {
+        let before = Instant::now();
+        std::thread::yield_now();
+        self.crowded.store(before.elapsed() > LONE_YIELD, Ordering::Relaxed);
+    }
+
+    /// For a caller that polls: now and then, fails if the wait is hopeless and still not `done`.
+    /// Returns whether it is done after all.
+    pub fn check_lost(&self, wait: &Wait, done: impl FnOnce() -> bool) -> Result<bool> {
+        let now = Instant::now();
+        let mut state = self.lock();
+        if now < state.next_check {
+            return Ok(false);
+        }
+        state.next_check = now + FAULT_CHECK_PERIOD;
+        drop(state);
+        let Some(loss) = self.diagnose(wait) else { return Ok(false) };
+        // The peer may have said its last word just before it ended.
+        while self.progress() && now.elapsed() < FAULT_CHECK_PERIOD {}
+        if done() { Ok(true) } else { Err(self.give_up(wait, loss)) }
+    }
+
+    #[cold]
+    fn persevere(&self, wait: &Wait, step: Step) -> Result<()> {
+        let began = Instant::now();
+        let mut vigil =
+            Vigil { engine: self, wait, began, next_check: FAULT_CHECK_PERIOD / 8, warned: false };
+        let outcome = loop {
+            if let Some(outcome) = vigil.stay_awake(step).or_else(|| vigil.sleep(step)) {
+                break outcome;
+            }
+        };
+        self.lock().stats.waiting += began.elapsed();
+        outcome
+    }
+}
+
+/// A wait that has outlasted its first spin. Each phase returns `None` to hand over to the other.
+struct Vigil<'a> {
+    engine: &'a Engine,
+    wait: &'a Wait<'a>,
+    began: Instant,
+    next_check: Duration,
+    warned: bool,
+}
+
+impl Vigil<'_> {
+    fn activity(&self) -> u64 {
+        self.engine.activity.load(Ordering::Relaxed)
+    }
+
+    fn stay_awake(&mut self, step: Step) -> Option<Result<()>> {
+        let engine = self.engine;
+        let (mut activity, mut now) = (self.activity(), Instant::now());
+        let (mut last_activity, mut last_nudge) = (now, now - NUDGE_PERIOD);
+        while now - last_activity < YIELDING {
+            if now - last_nudge >= NUDGE_PERIOD {
+                engine.lock().board.nudge();
+                last_nudge = now;
+            }
+            engine.commons.wait_hook.get().inspect(|hook| hook());
+            let is_serving = std::mem::replace(&mut activity, self.activity()) != activity;
+            if is_serving {
+                last_activity = now;
+            }
+            if !is_serving || engine.crowded.load(Ordering::Relaxed) {
+                engine.yield_core();
+            }
+            if (0..engine.spins()).any(|_| step()) {
+                return Some(Ok(()));
+            }
+            now = Instant::now();
+            if let Some(outcome) = self.check(now - self.began, step) {
+                return Some(outcome);
+            }
+        }
+        None
+    }
+
+    fn sleep(&mut self, step: Step) -> Option<Result<()>> {
+        let (engine, activity, fell_asleep) = (self.engine, self.activity(), Instant::now());
+        let hook = engine.commons.wait_hook.get();
+        // Not every event wakes a sleeper, so naps stay a small part of the time already waited.
+        let longest =
+            if hook.is_some() { Duration::from_millis(1) } else { FAULT_CHECK_PERIOD / 4 };
+        let bed =
+            if let Blame::Lock(owner) = self.wait.blame { owner } else { &**engine.presence() };
+        let mut outcome = None;
+        bed.doze(|| {
+            hook.inspect(|hook| hook());
+            outcome = if step() { Some(Ok(())) } else { self.check(self.began.elapsed(), step) };
+            engine.lock().board.nudge();
+            let nap = (fell_asleep.elapsed() / 8).clamp(Duration::from_micros(50), longest);
+            (outcome.is_none() && self.activity() == activity).then_some(nap)
+        });
+        outcome
+    }
+
+    /// Now and then, ends a wait that cannot succeed, and reports one that is suspiciously long.
+    fn check(&mut self, waited: Duration, step: Step) -> Option<Result<()>> {
+        if waited < self.next_check {
+            return None;
+        }
+        self.next_check = waited + FAULT_CHECK_PERIOD;
+        if let Some(loss) = self.engine.diagnose(self.wait) {
+            // The peer may have said its last word just before it ended.
+            loop {
+                let activity = self.activity();
+                if step() {
+                    return Some(Ok(()));
+                } else if self.activity() == activity || self.began.elapsed() > self.next_check {
+                    return Some(Err(self.engine.give_up(self.wait, loss)));
+                }
+            }
+        }
+        let limit = self.engine.settings().stall_warning;
+        if !limit.is_zero() && waited >= limit && !std::mem::replace(&mut self.warned, true) {
+            let Wait { what, scope, from, .. } = self.wait;
+            let (me, seconds) = (self.engine.card().id.rank, waited.as_secs_f64());
+            let from = from.map(|rank| format!(" from rank {rank}")).unwrap_or_default();
+            let line =
+                format!("rma: rank {me} has waited {seconds:.1} s for {what}{from} in {scope}\n");
+            eprint!("{line}");
+        }
+        None
+    }
+}

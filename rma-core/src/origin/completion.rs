@@ -1,0 +1,196 @@
+//! Flushing a route, ordering it, and the records that end or follow its operations.
+
+use std::sync::atomic::Ordering;
+
+use rma_fabric::{Flush, Work};
+use rma_shm::LockMode;
+
+use super::Lane;
+use crate::engine::State;
+use crate::error::Result;
+use crate::protocol::record::{Header, Kind};
+use crate::protocol::{Goal, LockState, Pending, Route};
+use crate::transport::{Network, Switchboard};
+
+impl Route {
+    /// Starts whatever makes earlier writes visible. Gives `None` if there is no room for that yet.
+    #[inline]
+    fn seal_writes(&mut self, board: &mut Switchboard) -> Option<()> {
+        let Some(last) = self.unflushed else { return Some(()) };
+        match board.network.as_ref()?.limits().flush {
+            Flush::Completion => {}
+            Flush::Message => self.updated = Header::new(Kind::Nothing).send(board, self.channel),
+            Flush::ReadBack => {
+                let prepare = |network: &Network, bounce: Option<_>| {
+                    let buffer = network.bounce.buffer(bounce.expect("a buffer was asked for"), 1);
+                    let result = std::ptr::null_mut();
+                    let entry = Pending::Transfer {
+                        bounce,
+                        result,
+                        len: 0,
+                        is_write: false,
+                        _registration: None,
+                    };
+                    (Work::Read(buffer, last), entry, false)
+                };
+                // SAFETY: the work uses the bounce buffer alone.
+                unsafe { self.post(board, (true, false), prepare)? };
+            }
+        }
+        self.unflushed = None;
+        Some(())
+    }
+
+    /// Sets everything issued so far on its way, and says what to wait for.
+    #[inline]
+    fn begin_flush(&mut self, board: &mut Switchboard) -> Option<Goal> {
+        self.seal_writes(board)?;
+        board.request_acknowledgement(self.channel, self.updated);
+        board.pump(self.channel);
+        Some(Goal { issued: self.issued(), mark: self.updated })
+    }
+
+    /// Whether a message or write issued now could overtake work on the fabric.
+    #[inline]
+    fn could_be_overtaken(&self, board: &Switchboard) -> bool {
+        let has_writes = self.transfers > 0 || self.unflushed.is_some();
+        let keeps_order =
+            || board.network.as_ref().is_some_and(|network| network.limits().orders_writes);
+        self.fetching_transfers > 0 || (has_writes && !keeps_order())
+    }
+
+    #[inline]
+    fn outcome(&mut self) -> Result<()> {
+        self.fault.take().map_or(Ok(()), |fault| {
+            self.abandon();
+            Err(fault)
+        })
+    }
+}
+
+impl Lane<'_> {
+    /// Starts a flush without waiting, so that those of many targets overlap.
+    pub fn begin_flush(&self) {
+        let state = &mut *self.engine.lock();
+        state.protocols.routes[self.route].begin_flush(&mut state.board);
+    }
+
+    /// Waits until every operation issued so far is complete and visible at the target.
+    #[inline]
+    pub fn flush(&self) -> Result<()> {
+        let mut begun = None;
+        self.wait_for("the lock or the completion of operations", |route, board| {
+            if begun.is_none() {
+                begun = route.begin_flush(board);
+            }
+            let goal = begun.filter(|&goal| route.has_reached(board, goal))?;
+            // Other threads may have issued more meanwhile.
+            if (route.issued(), route.updated) == (goal.issued, goal.mark) && route.fault.is_none()
+            {
+                // Pairs with the Acquire in `Link::is_busy`.
+                self.busy.store(false, Ordering::Release);
+            }
+            Some(route.outcome())
+        })?
+    }
+
+    /// As [`flush`](Self::flush), and also until no record that names the window is under way.
+    pub fn flush_for_good(&self) -> Result<()> {
+        self.in_order(|route, _| route.updated = route.updated.max(route.unlocked))?;
+        self.flush()
+    }
+
+    /// Waits until no operation issued so far uses the caller's memory.
+    #[inline]
+    pub fn flush_local(&self) -> Result<()> {
+        let mut goal = None;
+        self.wait_for("the completion of operations", |route, _| {
+            (route.retired >= *goal.get_or_insert(route.borrowing)).then(|| route.outcome())
+        })?
+    }
+
+    /// Waits until the pending entries up to `entry` have retired.
+    pub fn await_entry(&self, entry: u64) -> Result<()> {
+        self.wait_for("the completion of a request", |route, _| {
+            (route.retired >= entry.min(route.issued())).then(|| route.outcome())
+        })?
+    }
+
+    /// Whether [`await_entry`](Self::await_entry) would return at once.
+    pub fn has_retired(&self, entry: u64) -> bool {
+        let state = &mut *self.engine.lock();
+        let route = &state.protocols.routes[self.route];
+        route.retired >= entry.min(route.issued())
+            || state.board.channel(route.channel).lost.is_some()
+    }
+
+    /// Runs `then` once nothing that it sends can take effect before the operations issued so far.
+    /// That takes a round trip only if the fabric has work that it does not keep in order.
+    #[inline]
+    fn in_order(&self, then: impl FnOnce(&mut Route, &mut Switchboard)) -> Result<()> {
+        let mut state = self.engine.lock();
+        let State { protocols, board, .. } = &mut *state;
+        if protocols.routes[self.route].could_be_overtaken(board) {
+            drop(state);
+            self.flush()?;
+            state = self.engine.lock();
+        }
+        let state = &mut *state;
+        then(&mut state.protocols.routes[self.route], &mut state.board);
+        self.engine.keep_ticking(state);
+        Ok(())
+    }
+
+    /// Makes later operations, and letters, take effect after earlier ones.
+    #[inline]
+    pub fn order(&self) -> Result<()> {
+        self.in_order(|route, _| route.ordered = route.updated)
+    }
+
+    /// Sends a [`Kind::Notify`] or [`Kind::Complete`] now, behind the operations issued so far.
+    #[inline]
+    pub fn signal(&self, kind: Kind, size: u32, at: u64) -> Result<()> {
+        self.in_order(|route, board| {
+            route.updated = Header { size, at, ..route.header(kind) }.send(board, route.channel);
+            if kind == Kind::Complete {
+                route.ordered = route.updated;
+            }
+            board.pump(route.channel);
+            self.busy.store(true, Ordering::Relaxed);
+        })
+    }
+
+    /// Asks for the lock, unless that has been done. The request leaves with the first operations.
+    pub fn request_lock(&self, mode: LockMode) {
+        let state = &mut *self.engine.lock();
+        let route = &mut state.protocols.routes[self.route];
+        if route.lock == LockState::Free {
+            Header { flag: mode == LockMode::Exclusive, ..route.header(Kind::Lock) }
+                .send(&mut state.board, route.channel);
+            route.lock = LockState::Requested(0);
+            self.busy.store(true, Ordering::Relaxed);
+            self.engine.keep_ticking(state);
+        }
+    }
+
+    /// Sends the unlock behind the epoch's operations, if the lock was asked for.
+    pub fn begin_unlock(&self) -> Result<()> {
+        self.in_order(|route, board| {
+            if route.lock != LockState::Free {
+                let is_settled = board.channel(route.channel).has_applied(route.updated);
+                route.unlocked = route.header(Kind::Unlock).send(board, route.channel);
+                if !is_settled {
+                    route.updated = route.unlocked;
+                }
+                route.begin_flush(board);
+            }
+        })
+    }
+
+    /// Completes the epoch's operations. Nobody needs to wait for the unlock itself.
+    pub fn finish_unlock(&self) -> Result<()> {
+        self.flush()?;
+        self.engine.lock().protocols.routes[self.route].lock = LockState::Free;
+        Ok(())
+    }
+}

@@ -1,0 +1,316 @@
+//! Carrying out an operation on memory that this process can load and store: a neighbour's through
+//! a mapping, or its own on behalf of a peer. Every accumulate that a CPU applies goes through here.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rma_data::{Cursor, Op, Run, Shape, copy, copy_bytes, copy_run, fetch_run};
+use rma_shm::{STRIPES, Stripes};
+
+use super::{Action, Operation, blocks, runs};
+
+/// The span of addresses under one lock, and the most that is done before others get a turn.
+const STRIPE: usize = 32 << 10;
+
+/// A local buffer, consumed in packed order.
+pub(crate) struct Stream<'a> {
+    pub base: *mut u8,
+    pub cursor: Cursor<'a>,
+}
+
+impl<'a> Stream<'a> {
+    pub fn new(base: *const u8, shape: Shape<'a>) -> Self {
+        Self { base: base.cast_mut(), cursor: shape.cursor() }
+    }
+
+    /// The address of the next word, or null if the stream is empty. Its blocks hold whole words.
+    fn next_word(&mut self) -> *mut u8 {
+        self.cursor
+            .next_run(8)
+            .map_or(std::ptr::null_mut(), |run| self.base.wrapping_offset(run.offset))
+    }
+}
+
+/// The offset, operand and result of each 64-bit word of `runs`.
+pub(crate) fn words(
+    runs: impl Iterator<Item = Run>,
+    mut source: Stream,
+    mut sink: Stream,
+) -> impl Iterator<Item = (isize, *const u8, *mut u8)> {
+    let offsets = blocks(runs).flat_map(|(start, len)| (start..start + len as isize).step_by(8));
+    offsets.map(move |offset| (offset, source.next_word().cast_const(), sink.next_word()))
+}
+
+impl Action {
+    /// Updates `len` contiguous bytes, which the caller has to itself.
+    ///
+    /// # Safety
+    /// The pointers are valid for what the action reads and writes.
+    #[inline(always)]
+    pub(crate) unsafe fn update(
+        self,
+        target: *mut u8,
+        operand: *const u8,
+        result: *mut u8,
+        len: usize,
+    ) {
+        // SAFETY: the caller vouches for every range.
+        unsafe {
+            if self.fetches() {
+                copy_bytes(result, target, len);
+            }
+            match self {
+                Self::Get => {}
+                Self::Put => copy_bytes(target, operand, len),
+                Self::Accumulate(how) | Self::FetchAccumulate(how) => {
+                    how.apply(target, operand, len)
+                }
+                Self::CompareSwap(_) => {
+                    let (mut found, mut expected) = (0u128, 0u128);
+                    copy_bytes((&raw mut found).cast(), target, len.min(16));
+                    copy_bytes((&raw mut expected).cast(), operand.add(len), len.min(16));
+                    if found == expected {
+                        copy_bytes(target, operand, len);
+                    }
+                }
+            }
+        }
+    }
+
+    /// What a word that holds `old` is to hold next.
+    ///
+    /// # Safety
+    /// `operand` is valid for what the action reads.
+    #[inline]
+    pub(crate) unsafe fn next_word(self, old: u64, operand: *const u8) -> u64 {
+        let (mut word, mut ignored) = (old, 0u64);
+        // SAFETY: both locals are one word long.
+        unsafe { self.update((&raw mut word).cast(), operand, (&raw mut ignored).cast(), 8) };
+        word
+    }
+
+    /// What the action adds to a word, if that is all it does.
+    ///
+    /// # Safety
+    /// As [`next_word`](Self::next_word).
+    #[inline]
+    pub(crate) unsafe fn addend(self, operand: *const u8) -> Option<u64> {
+        let (Self::Accumulate(how) | Self::FetchAccumulate(how)) = self else { return None };
+        match how.op() {
+            Op::NoOp => Some(0),
+            Op::Sum if how.element().is_integer() => {
+                // SAFETY: a sum reads one word of operand.
+                Some(unsafe { operand.cast::<u64>().read_unaligned() })
+            }
+            _ => None,
+        }
+    }
+}
+
+/// A displacement in a window, as this process sees it.
+#[derive(Clone, Copy)]
+pub(crate) struct Site<'a> {
+    pub base: *mut u8,
+    /// The same byte's address in its owner, which picks the lock whatever the mapping.
+    pub owner: usize,
+    pub stripes: &'a Stripes,
+    /// This process's id, which marks the locks that it holds.
+    pub pid: u32,
+    /// Whether to use one atomic instruction per word instead of locks.
+    pub words: bool,
+}
+
+impl Site<'_> {
+    #[inline(always)]
+    pub fn offset(self, bytes: isize) -> Self {
+        Self {
+            base: self.base.wrapping_offset(bytes),
+            owner: self.owner.wrapping_add_signed(bytes),
+            ..self
+        }
+    }
+
+    /// Carries out an action on `len > 0` contiguous bytes.
+    ///
+    /// # Safety
+    /// The pointers are valid for what the action reads and writes, and words are aligned.
+    #[inline(always)]
+    pub unsafe fn apply_bytes(
+        self,
+        action: Action,
+        operand: *const u8,
+        result: *mut u8,
+        len: usize,
+    ) {
+        // SAFETY: the caller's obligations are passed on.
+        unsafe {
+            if action.element().is_none() {
+                action.update(self.base, operand, result, len);
+            } else if self.words && len == 8 {
+                self.apply_word(action, operand, result);
+            } else if !self.words && self.owner % STRIPE + len <= STRIPE {
+                let stripe = &self.stripes[self.owner / STRIPE % STRIPES];
+                stripe.lock(self.pid);
+                action.update(self.base, operand, result, len);
+                stripe.unlock();
+            } else {
+                self.apply_in_pieces(action, operand, result, len);
+            }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn apply_in_pieces(
+        self,
+        action: Action,
+        operand: *const u8,
+        result: *mut u8,
+        len: usize,
+    ) {
+        let piece = if self.words { 8 } else { STRIPE };
+        for done in (0..len).step_by(piece) {
+            let (site, len) = (self.offset(done as isize), piece.min(len - done));
+            let (operand, result) = (operand.wrapping_add(done), result.wrapping_add(done));
+            // SAFETY: each piece lies within the caller's ranges, and holds whole elements.
+            unsafe {
+                if self.words {
+                    site.apply_word(action, operand, result);
+                } else {
+                    let _held = site.hold(site.stripes_of(0..len as isize));
+                    action.update(site.base, operand, result, len);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn apply_word(self, action: Action, operand: *const u8, result: *mut u8) {
+        // SAFETY: the word is valid and aligned, and the caller vouches for operand and result.
+        unsafe {
+            let word = AtomicU64::from_ptr(self.base.cast());
+            let next = |old| Some(action.next_word(old, operand)).filter(|&new| new != old);
+            // Acquire and Release pair with those of other origins, as the stripe locks' would.
+            let (Ok(old) | Err(old)) = match action.addend(operand) {
+                Some(0) => Ok(word.load(Ordering::Acquire)),
+                Some(addend) => Ok(word.fetch_add(addend, Ordering::AcqRel)),
+                None => word.fetch_update(Ordering::AcqRel, Ordering::Acquire, next),
+            };
+            if action.fetches() {
+                result.cast::<u64>().write_unaligned(old);
+            }
+        }
+    }
+
+    /// Carries out a whole operation, in one pass.
+    ///
+    /// # Safety
+    /// All three shapes lie within valid memory, and words are aligned.
+    #[inline]
+    pub unsafe fn apply(self, operation: &Operation) {
+        let Operation { action, source, sink, target } = *operation;
+        let offsets = (
+            target.shape.as_contiguous(),
+            source.shape.as_contiguous(),
+            sink.shape.as_contiguous(),
+        );
+        // SAFETY: the caller's obligations are passed on.
+        unsafe {
+            match (action, offsets) {
+                (_, (Some(at), Some(from), Some(to))) => {
+                    let (operand, result) =
+                        (source.base.wrapping_offset(from), sink.base.wrapping_offset(to));
+                    self.offset(at).apply_bytes(action, operand, result, target.shape.size());
+                }
+                (Action::Put, _) => copy(self.base, target.shape, source.base, source.shape),
+                (Action::Get, _) => copy(sink.base, sink.shape, self.base, target.shape),
+                _ => {
+                    let runs = runs(target.shape, STRIPE);
+                    let source = Stream::new(source.base, source.shape);
+                    self.apply_runs(action, runs, source, Stream::new(sink.base, sink.shape));
+                }
+            }
+        }
+    }
+
+    /// Carries out an action other than compare-and-swap on `runs`.
+    ///
+    /// # Safety
+    /// The runs lie within valid memory, the streams hold enough for them, and words are aligned.
+    pub unsafe fn apply_runs(
+        self,
+        action: Action,
+        runs: impl Iterator<Item = Run>,
+        mut source: Stream,
+        mut sink: Stream,
+    ) {
+        if self.words {
+            for (offset, operand, result) in words(runs, source, sink) {
+                // SAFETY: the caller's obligations are passed on.
+                unsafe { self.offset(offset).apply_word(action, operand, result) };
+            }
+            return;
+        }
+        let (mut held, mut done_under_lock) = (self.hold(0), 0);
+        for run in runs {
+            let needed = if action.element().is_some() { self.stripes_of(run.span()) } else { 0 };
+            if needed & !held.mask != 0 || done_under_lock >= STRIPE {
+                drop(held);
+                (held, done_under_lock) = (self.hold(needed), 0);
+            }
+            done_under_lock += run.size();
+            // SAFETY: the caller's obligations are passed on.
+            unsafe {
+                if action.fetches() {
+                    fetch_run(sink.base, &mut sink.cursor, self.base, run);
+                }
+                match action {
+                    Action::Put => copy_run(self.base, run, source.base, &mut source.cursor),
+                    Action::Accumulate(how) | Action::FetchAccumulate(how)
+                        if how.op() != Op::NoOp =>
+                    {
+                        how.apply_run(self.base, run, source.base, &mut source.cursor);
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    /// The set of locks over a non-empty span.
+    #[inline]
+    fn stripes_of(&self, span: std::ops::Range<isize>) -> u32 {
+        let stripe = |offset| self.owner.wrapping_add_signed(offset) / STRIPE;
+        let (first, last) = (stripe(span.start), stripe(span.end - 1));
+        let count = (last - first + 1).min(STRIPES) as u32;
+        (u32::MAX >> (u32::BITS - count)).rotate_left((first % STRIPES) as u32)
+    }
+
+    /// Takes a set of locks, in an order that everybody keeps.
+    #[inline]
+    fn hold(&self, mask: u32) -> Held<'_> {
+        members(mask).for_each(|stripe| self.stripes[stripe].lock(self.pid));
+        Held { stripes: self.stripes, mask }
+    }
+}
+
+const _: () = assert!(STRIPES == u32::BITS as usize);
+
+#[inline]
+fn members(mut mask: u32) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = (mask != 0).then(|| mask.trailing_zeros() as usize);
+        mask &= mask.wrapping_sub(1);
+        lowest
+    })
+}
+
+struct Held<'a> {
+    stripes: &'a Stripes,
+    mask: u32,
+}
+
+impl Drop for Held<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        members(self.mask).for_each(|stripe| self.stripes[stripe].unlock());
+    }
+}

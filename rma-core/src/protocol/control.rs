@@ -1,0 +1,91 @@
+//! The words in shared memory through which neighbours synchronise on one rank's window.
+
+use std::alloc::Layout;
+
+use rma_shm::{Block, Counter, EpochLock, SpinWord};
+
+/// Twice a cache line, since adjacent lines are fetched in pairs.
+const LINE: usize = 128;
+
+/// What one neighbour tells the window's owner. Only that neighbour writes it.
+#[repr(C)]
+pub(crate) struct Signals {
+    /// Exposure epochs that the neighbour has opened to the owner.
+    pub posted: Counter,
+    /// Access epochs that the neighbour has completed at the owner.
+    pub completed: Counter,
+    /// Barriers that the neighbour has reached.
+    pub arrived: Counter,
+    /// Held while the neighbour uses memory attached to a dynamic window.
+    pub gate: SpinWord,
+}
+
+/// A line each for the lock, the generation, every neighbour's signals and every notification
+/// counter. It starts as zeros.
+#[derive(Clone)]
+pub(crate) struct Control {
+    base: *mut u8,
+    neighbours: usize,
+    notifications: usize,
+    _mapping: Block,
+}
+
+// SAFETY: the block holds only atomics.
+unsafe impl Send for Control {}
+// SAFETY: as above.
+unsafe impl Sync for Control {}
+
+impl Control {
+    pub fn layout(neighbours: usize, notifications: usize) -> Layout {
+        Layout::from_size_align((2 + neighbours + notifications) * LINE, LINE)
+            .expect("the counts are small")
+    }
+
+    /// # Panics
+    /// Unless the block has the size and alignment of [`layout`](Self::layout).
+    pub fn new(block: Block, neighbours: usize, notifications: usize) -> Self {
+        let base =
+            block.segment.range(block.offset, Self::layout(neighbours, notifications).size());
+        let base =
+            base.filter(|base| base.addr().get() % LINE == 0).expect("a whole control block");
+        Self { base: base.as_ptr(), neighbours, notifications, _mapping: block }
+    }
+
+    /// # Safety
+    /// The line exists, and `T` is made of atomics.
+    #[inline]
+    unsafe fn line<T>(&self, index: usize) -> &T {
+        // SAFETY: `new` checked size and alignment, and atomics are valid with any bits.
+        unsafe { &*self.base.add(index * LINE).cast() }
+    }
+
+    #[inline]
+    pub fn lock(&self) -> &EpochLock {
+        // SAFETY: every block has line 0.
+        unsafe { self.line(0) }
+    }
+
+    /// How many regions have been detached.
+    #[inline]
+    pub fn generation(&self) -> &Counter {
+        // SAFETY: every block has line 1.
+        unsafe { self.line(1) }
+    }
+
+    pub fn neighbours(&self) -> usize {
+        self.neighbours
+    }
+
+    #[inline]
+    pub fn signals(&self, neighbour: usize) -> &Signals {
+        assert!(neighbour < self.neighbours);
+        // SAFETY: the assertion keeps the line within the block.
+        unsafe { self.line(2 + neighbour) }
+    }
+
+    #[inline]
+    pub fn notification(&self, counter: usize) -> Option<&Counter> {
+        // SAFETY: the comparison keeps the line within the block.
+        (counter < self.notifications).then(|| unsafe { self.line(2 + self.neighbours + counter) })
+    }
+}

@@ -1,0 +1,213 @@
+//! The target's side of its windows: which there are, and who holds or awaits their locks.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use rma_shm::{LockMode, Presence, Turn};
+use slab::Slab;
+
+use super::record::{Header, Kind, Record};
+use super::{Control, Description, Memory};
+use crate::registration::{RegionTable, Registration};
+use crate::transport::{ChannelId, Switchboard};
+
+/// How long a contender for a lock stands back for others.
+const PATIENCE: Duration = Duration::from_millis(1);
+
+/// The turn of a contender that has waited since `since`.
+pub(crate) fn turn_after(since: Instant) -> Turn {
+    if since.elapsed() < PATIENCE { Turn::Fresh } else { Turn::Overdue }
+}
+
+/// A region of a dynamic window.
+pub(crate) struct Attached {
+    pub memory: Memory,
+    /// Made when an origin first wants a key.
+    pub registration: Option<Arc<Registration>>,
+    /// The routes on other nodes that have looked it up.
+    pub watchers: Vec<(ChannelId, u64)>,
+}
+
+/// A lock request from another node, and the records that have come behind it.
+struct Waiter {
+    origin: ChannelId,
+    ticket: u64,
+    mode: LockMode,
+    since: Instant,
+    deferred: Vec<u8>,
+}
+
+/// One window, as its owner serves it.
+pub(crate) struct Exposure {
+    name: u64,
+    pub description: Description,
+    pub(super) control: Control,
+    /// `None` unless the window is dynamic.
+    pub regions: Option<RegionTable<Attached>>,
+    /// The processes that take the lock without asking.
+    neighbours: Arc<[u32]>,
+    holders: HashMap<ChannelId, LockMode>,
+    waiters: VecDeque<Waiter>,
+}
+
+impl Exposure {
+    pub fn new(
+        name: u64,
+        description: Description,
+        control: Control,
+        dynamic: bool,
+        neighbours: Arc<[u32]>,
+    ) -> Self {
+        let (holders, waiters) = Default::default();
+        Self {
+            name,
+            description,
+            control,
+            regions: dynamic.then(RegionTable::default),
+            neighbours,
+            holders,
+            waiters,
+        }
+    }
+
+    /// Keeps a record if its origin is waiting for the lock. It is acknowledged all the same, so
+    /// that it holds no credit and blocks no other window.
+    #[inline]
+    pub(super) fn defers(&mut self, origin: ChannelId, record: &Record) -> bool {
+        !self.waiters.is_empty()
+            && (self.waiters.iter_mut().find(|waiter| waiter.origin == origin))
+                .map(|waiter| record.append_to(&mut waiter.deferred))
+                .is_some()
+    }
+
+    /// Returns whether the lock was granted at once.
+    fn on_lock(&mut self, origin: ChannelId, ticket: u64, mode: LockMode) -> bool {
+        let granted = self.control.lock().try_lock(mode, Turn::Fresh);
+        if granted {
+            self.holders.insert(origin, mode);
+        } else {
+            self.waiters.push_back(Waiter {
+                origin,
+                ticket,
+                mode,
+                since: Instant::now(),
+                deferred: Vec::new(),
+            });
+        }
+        granted
+    }
+
+    /// The first waiter that can have the lock now, which it then holds.
+    fn next_holder(&mut self) -> Option<Waiter> {
+        // The head of the queue counts as overdue, so that neighbours say when they unlock.
+        let turn = |index, since| if index == 0 { Turn::Overdue } else { turn_after(since) };
+        let lock = self.control.lock();
+        let index = (self.waiters.iter().enumerate())
+            .position(|(index, waiter)| lock.try_lock(waiter.mode, turn(index, waiter.since)))?;
+        let waiter = self.waiters.remove(index)?;
+        self.holders.insert(waiter.origin, waiter.mode);
+        Some(waiter)
+    }
+}
+
+/// All the windows that an engine serves.
+pub(crate) struct Exposures {
+    pub(super) windows: Slab<Exposure>,
+    pub(super) by_name: HashMap<u64, u32>,
+    /// Windows with waiters.
+    contended: Vec<u32>,
+    pub(super) presence: Arc<Presence>,
+    pub(super) pid: u32,
+}
+
+impl Exposures {
+    pub(super) fn new(presence: Arc<Presence>) -> Self {
+        let (windows, by_name, contended) = Default::default();
+        Self { windows, by_name, contended, presence, pid: std::process::id() }
+    }
+
+    /// Starts serving a window, and returns its description with the slot filled in.
+    pub fn open(&mut self, mut exposure: Exposure) -> Description {
+        exposure.description.slot = self.windows.vacant_key() as u32;
+        let description = exposure.description;
+        self.by_name.insert(exposure.name, description.slot);
+        self.windows.insert(exposure);
+        description
+    }
+
+    pub fn close(&mut self, slot: u32) {
+        self.by_name.remove(&self.windows.remove(slot as usize).name);
+        self.contended.retain(|&other| other != slot);
+    }
+
+    pub fn get(&mut self, slot: u32) -> &mut Exposure {
+        &mut self.windows[slot as usize]
+    }
+
+    pub(super) fn on_lock(
+        &mut self,
+        board: &mut Switchboard,
+        origin: ChannelId,
+        header: &Header,
+    ) -> Option<()> {
+        let window = self.windows.get_mut(header.slot as usize)?;
+        let mode = if header.flag { LockMode::Exclusive } else { LockMode::Shared };
+        if window.holders.contains_key(&origin) {
+            return None;
+        } else if window.on_lock(origin, header.ticket, mode) {
+            Header { ticket: header.ticket, ..Header::new(Kind::Grant) }.send(board, origin);
+        } else if !self.contended.contains(&header.slot) {
+            self.contended.push(header.slot);
+        }
+        Some(())
+    }
+
+    pub(super) fn on_unlock(&mut self, origin: ChannelId, slot: u32) -> Option<()> {
+        let window = self.windows.get_mut(slot as usize)?;
+        if window.control.lock().unlock(window.holders.remove(&origin)?) {
+            self.presence.wake();
+        }
+        Some(())
+    }
+
+    #[inline]
+    pub fn is_contended(&self) -> bool {
+        !self.contended.is_empty()
+    }
+
+    /// Grants the locks that have come free, and returns whether there were any.
+    pub fn grant_locks(&mut self, board: &mut Switchboard) -> bool {
+        let (mut contended, mut granted) = (std::mem::take(&mut self.contended), false);
+        contended.retain(|&slot| {
+            while let Some(waiter) = self.get(slot).next_holder() {
+                let mut deferred = waiter.deferred.as_slice();
+                while let Some(record) = Record::take(&mut deferred) {
+                    self.serve(board, waiter.origin, record);
+                }
+                // The grant comes last, since it tells the origin that those records are applied.
+                Header { ticket: waiter.ticket, ..Header::new(Kind::Grant) }
+                    .send(board, waiter.origin);
+                granted = true;
+            }
+            !self.get(slot).waiters.is_empty()
+        });
+        self.contended.append(&mut contended);
+        granted
+    }
+
+    /// The channels to whoever may hold a lock that somebody has long waited for.
+    pub fn possible_holders(&self, board: &mut Switchboard) -> Vec<ChannelId> {
+        let mut suspects = Vec::new();
+        for (_, window) in
+            self.windows.iter().filter(|(_, window)| window.control.lock().is_wanted())
+        {
+            suspects.extend(window.holders.keys());
+            suspects.extend(
+                window.neighbours.iter().filter_map(|&process| board.channel_to(process).ok()),
+            );
+        }
+        suspects
+    }
+}

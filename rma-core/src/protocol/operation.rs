@@ -1,0 +1,262 @@
+//! One operation, as the caller describes it and as the protocols carry it.
+
+use rma_data::{Element, Layout, Op, Reduction, Run, Shape};
+
+use super::record::{Header, Kind};
+use crate::error::{Error, ErrorKind, Result};
+
+/// Local bytes that an operation reads.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    /// The address from which the shape's offsets count.
+    pub base: *const u8,
+    /// Which bytes, in which order.
+    pub shape: Shape<'a>,
+}
+
+/// Local bytes that an operation fills.
+#[derive(Clone, Copy)]
+pub struct Sink<'a> {
+    /// The address from which the shape's offsets count.
+    pub base: *mut u8,
+    /// Which bytes, in which order.
+    pub shape: Shape<'a>,
+}
+
+/// Bytes of a rank's window.
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    /// The rank in the window's team.
+    pub rank: usize,
+    /// Where the shape's offsets count from, in the target's displacement units. In a dynamic
+    /// window it is an address at the target.
+    pub disp: usize,
+    /// Which bytes, in which order.
+    pub shape: Shape<'a>,
+}
+
+macro_rules! constructors {
+    ($name:ident { $($field:ident: $type:ty),+ }) => {
+        impl<'a> $name<'a> {
+            /// `len` contiguous bytes.
+            #[inline]
+            pub fn bytes($($field: $type,)+ len: usize) -> Self {
+                Self { $($field,)+ shape: Shape::Bytes(len) }
+            }
+
+            /// The bytes of a layout, which may be dropped as soon as the operation is issued.
+            #[inline]
+            pub fn layout($($field: $type,)+ layout: &'a Layout) -> Self {
+                Self { $($field,)+ shape: Shape::Layout(layout) }
+            }
+        }
+    };
+}
+
+constructors!(Source { base: *const u8 });
+constructors!(Sink { base: *mut u8 });
+constructors!(Target { rank: usize, disp: usize });
+
+impl Source<'_> {
+    pub(crate) const NONE: Self = Self { base: std::ptr::null(), shape: Shape::Bytes(0) };
+}
+
+impl Sink<'_> {
+    pub(crate) const NONE: Self = Self { base: std::ptr::null_mut(), shape: Shape::Bytes(0) };
+}
+
+/// The kernel for an operation on a type.
+#[inline(always)]
+pub(crate) fn reduction(op: Op, element: Element) -> Result<Reduction> {
+    Reduction::new(op, element).ok_or_else(|| ErrorKind::Unsupported { op, element }.into())
+}
+
+/// What happens to the target's bytes.
+#[derive(Clone, Copy)]
+pub(crate) enum Action {
+    Put,
+    Get,
+    Accumulate(Reduction),
+    FetchAccumulate(Reduction),
+    /// On one element. The operand is the new value, then the expected one.
+    CompareSwap(Element),
+}
+
+impl Action {
+    /// The bytes of operand that `size` bytes at the target take.
+    #[inline]
+    pub fn operand_len(self, size: usize) -> usize {
+        match self {
+            Self::Get => 0,
+            Self::Accumulate(how) | Self::FetchAccumulate(how) if how.op() == Op::NoOp => 0,
+            Self::CompareSwap(_) => 2 * size,
+            _ => size,
+        }
+    }
+
+    /// Whether the target's old bytes come back.
+    #[inline]
+    pub fn fetches(self) -> bool {
+        !matches!(self, Self::Put | Self::Accumulate(_))
+    }
+
+    /// The type of what is updated atomically.
+    #[inline]
+    pub fn element(self) -> Option<Element> {
+        match self {
+            Self::Put | Self::Get => None,
+            Self::Accumulate(how) | Self::FetchAccumulate(how) => Some(how.element()),
+            Self::CompareSwap(element) => Some(element),
+        }
+    }
+
+    /// The unit that must not be split.
+    #[inline]
+    pub fn granule(self) -> usize {
+        self.element().map_or(1, Element::size)
+    }
+
+    /// Whether the buffers are plain bytes, as many as `len` bytes at the target take.
+    #[inline(always)]
+    pub fn suits_bytes(self, source: Shape, sink: Shape, len: usize) -> bool {
+        let operand = self.operand_len(len);
+        (matches!(source, Shape::Bytes(given) if given == operand) || operand == 0)
+            && (matches!(sink, Shape::Bytes(given) if given == len) || !self.fetches())
+            && Shape::Bytes(len).holds_whole(self.granule())
+    }
+
+    /// Whether every CPU and adapter has atomics of this width.
+    #[inline]
+    pub fn is_on_words(self) -> bool {
+        matches!(self.element(), Some(Element::I64 | Element::U64 | Element::F64))
+    }
+
+    #[inline]
+    pub fn header(self) -> Header {
+        let (kind, op) = match self {
+            Self::Put => (Kind::Put, 0),
+            Self::Get => (Kind::Get, 0),
+            Self::Accumulate(how) => (Kind::Accumulate, how.op() as u8),
+            Self::FetchAccumulate(how) => (Kind::FetchAccumulate, how.op() as u8),
+            Self::CompareSwap(_) => (Kind::CompareSwap, 0),
+        };
+        Header {
+            op,
+            element: self.element().map_or(0, |element| element as u8),
+            ..Header::new(kind)
+        }
+    }
+
+    #[inline]
+    pub fn from_header(header: &Header) -> Option<Self> {
+        let element = || Element::from_repr(header.element);
+        let reduction = || Reduction::new(Op::from_repr(header.op)?, element()?);
+        match header.kind {
+            Kind::Put => Some(Self::Put),
+            Kind::Get => Some(Self::Get),
+            Kind::Accumulate => reduction().map(Self::Accumulate),
+            Kind::FetchAccumulate => reduction().map(Self::FetchAccumulate),
+            Kind::CompareSwap => {
+                element().filter(|one| one.size() == header.size as usize).map(Self::CompareSwap)
+            }
+            _ => None,
+        }
+    }
+}
+
+/// An operation. Its source and sink are empty unless it uses them.
+#[derive(Clone, Copy)]
+pub(crate) struct Operation<'a> {
+    pub action: Action,
+    pub source: Source<'a>,
+    pub sink: Sink<'a>,
+    pub target: Target<'a>,
+}
+
+impl<'a> Operation<'a> {
+    #[inline(always)]
+    pub fn new(action: Action, source: Source<'a>, sink: Sink<'a>, target: Target<'a>) -> Self {
+        let source = if action.operand_len(1) == 0 { Source::NONE } else { source };
+        Self { action, source, sink, target }
+    }
+
+    /// Checks that all sides hold the same amount, in whole elements.
+    #[inline(always)]
+    pub fn check_sizes(&self) -> Result<()> {
+        let Self { action, source, sink, target } = self;
+        let size = target.shape.size();
+        if source.shape.size() != action.operand_len(size) {
+            return Err(
+                ErrorKind::SizeMismatch { origin: source.shape.size(), target: size }.into()
+            );
+        } else if action.fetches() && sink.shape.size() != size {
+            return Err(ErrorKind::SizeMismatch { origin: sink.shape.size(), target: size }.into());
+        }
+        let is_whole = |granule| {
+            [source.shape, sink.shape, target.shape].iter().all(|it| it.holds_whole(granule))
+        };
+        match action.element() {
+            Some(element) if !is_whole(element.size()) => Err(split_element(size, element)),
+            _ => Ok(()),
+        }
+    }
+
+    /// The number of contiguous pieces on the side that has most.
+    #[inline]
+    pub fn block_count(&self) -> usize {
+        self.target
+            .shape
+            .block_count()
+            .max(self.source.shape.block_count())
+            .max(self.sink.shape.block_count())
+    }
+
+    /// Whether every block is 8-byte aligned, if the target's shape counts from `address`.
+    pub fn has_aligned_words(&self, address: usize) -> bool {
+        runs(self.target.shape, usize::MAX).all(|run| {
+            let stride = if run.count > 1 { run.stride as usize } else { 0 };
+            (address.wrapping_add_signed(run.offset) | stride).is_multiple_of(8)
+        })
+    }
+
+    /// Calls `visit` with the local offset, target offset and length of each piece of a put or get
+    /// that is contiguous at both ends.
+    pub fn for_each_block<E>(
+        &self,
+        mut visit: impl FnMut(isize, isize, usize) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let local = if self.action.fetches() { self.sink.shape } else { self.source.shape };
+        let mut local = local.cursor();
+        for (mut offset, mut left) in blocks(runs(self.target.shape, usize::MAX)) {
+            while left > 0
+                && let Some(run) = local.next_run(left)
+            {
+                for (start, len) in blocks([run]) {
+                    visit(start, offset, len)?;
+                    (offset, left) = (offset + len as isize, left - len);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cold]
+fn split_element(size: usize, element: Element) -> Error {
+    Error::argument(format!(
+        "the {size} bytes do not come in blocks of whole elements of {element}"
+    ))
+}
+
+/// The runs of a shape, each of at most `longest` bytes.
+pub(crate) fn runs(shape: Shape, longest: usize) -> impl Iterator<Item = Run> {
+    let mut cursor = shape.cursor();
+    std::iter::from_fn(move || cursor.next_run(longest))
+}
+
+/// The offset and length of each block of some runs.
+pub(crate) fn blocks(runs: impl IntoIterator<Item = Run>) -> impl Iterator<Item = (isize, usize)> {
+    runs.into_iter().flat_map(|run| {
+        (0..run.count as isize).map(move |i| (run.offset + i * run.stride, run.len))
+    })
+}

@@ -1,0 +1,327 @@
+//! The origin's account of what is unfinished for one window and target.
+
+use std::collections::VecDeque;
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+use rma_data::{Layout, Shape, copy_bytes, scatter};
+use rma_fabric::{Peer, Remote};
+use rma_shm::Counter;
+use slab::Slab;
+
+use super::record::{Header, Kind};
+use crate::error::{Error, ErrorKind};
+use crate::registration::{Registration, Slot};
+use crate::transport::{ChannelId, Mark, Switchboard};
+
+/// The number of a route in its engine.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RouteId(u32);
+
+/// An operation, or a piece of one, that needs an answer or a completion.
+pub(crate) enum Pending {
+    Done,
+    /// `len` bytes will come by message. They go to `base`, or to a position in a layout there.
+    /// A null `base` with no layout means that nobody wants them any more.
+    Reply {
+        base: *mut u8,
+        layout: Option<(Arc<Layout>, usize)>,
+        len: usize,
+    },
+    /// Work on the fabric. Afterwards `len` bytes of any bounce buffer go to `result`.
+    Transfer {
+        bounce: Option<Slot>,
+        result: *mut u8,
+        len: usize,
+        is_write: bool,
+        _registration: Option<Arc<Registration>>,
+    },
+}
+
+// SAFETY: whoever issued the operation keeps its buffers valid, for any thread, until it is done.
+unsafe impl Send for Pending {}
+
+/// The window's lock at a target on another node.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum LockState {
+    Free,
+    /// This many bytes of records have followed the request, and may be waiting with it.
+    Requested(usize),
+    Granted,
+}
+
+/// What a flush waits for.
+#[derive(Clone, Copy)]
+pub(crate) struct Goal {
+    pub issued: u64,
+    pub mark: Mark,
+}
+
+pub(crate) struct Route {
+    id: RouteId,
+    pub channel: ChannelId,
+    /// The target's number for the window.
+    pub slot: u32,
+    /// The fabric's name for the target, unless it is reached through shared memory alone.
+    pub peer: Option<Peer>,
+    /// Entries are numbered from 1. These follow the first `retired`, which are all done.
+    pending: VecDeque<Pending>,
+    pub retired: u64,
+    /// The last entry that uses the caller's memory.
+    pub borrowing: u64,
+    pub reply_bytes: usize,
+    /// Unfinished work on the fabric, and how much of it is reads and atomics.
+    pub transfers: usize,
+    pub fetching_transfers: usize,
+    /// The last write, if nothing has yet been started that makes it visible.
+    pub unflushed: Option<Remote>,
+    /// The last message that a flush needs acknowledged.
+    pub updated: Mark,
+    /// The last unlock, which nobody waits for until the window is freed.
+    pub unlocked: Mark,
+    /// The last message that nothing may overtake by rdma.
+    pub ordered: Mark,
+    pub lock: LockState,
+    /// How many revocations of attached regions have come.
+    pub generation: Arc<Counter>,
+    /// What the next flush or wait has to report.
+    pub fault: Option<Error>,
+}
+
+impl Route {
+    #[inline]
+    pub fn issued(&self) -> u64 {
+        self.retired + self.pending.len() as u64
+    }
+
+    #[inline]
+    pub fn unfinished(&self) -> usize {
+        self.pending.len()
+    }
+
+    /// The ticket of the entry that [`push`](Self::push) adds next.
+    #[inline]
+    pub fn next_ticket(&self) -> u64 {
+        self.ticket(self.issued() + 1)
+    }
+
+    /// A ticket that names the route and none of its entries.
+    #[inline]
+    pub fn plain_ticket(&self) -> u64 {
+        self.ticket(self.retired)
+    }
+
+    #[inline]
+    fn ticket(&self, entry: u64) -> u64 {
+        u64::from(self.id.0) << 32 | u64::from(entry as u32)
+    }
+
+    /// A header for a record about this route's window.
+    #[inline]
+    pub fn header(&self, kind: Kind) -> Header {
+        Header { slot: self.slot, ticket: self.plain_ticket(), ..Header::new(kind) }
+    }
+
+    /// Adds an entry, which `borrows` the caller's memory or not, and returns its number.
+    #[inline]
+    pub fn push(&mut self, entry: Pending, borrows: bool) -> u64 {
+        match entry {
+            Pending::Reply { len, .. } => self.reply_bytes += len,
+            Pending::Transfer { is_write, .. } => {
+                self.transfers += 1;
+                self.fetching_transfers += usize::from(!is_write);
+            }
+            Pending::Done => {}
+        }
+        self.pending.push_back(entry);
+        if borrows {
+            self.borrowing = self.issued();
+        }
+        self.issued()
+    }
+
+    #[inline]
+    fn entry(&mut self, ticket: u64) -> Option<&mut Pending> {
+        self.pending
+            .get_mut((ticket as u32).wrapping_sub(self.retired as u32).wrapping_sub(1) as usize)
+    }
+
+    /// Whether one entry is done, whatever the state of those before it.
+    pub fn is_done(&mut self, entry: u64) -> bool {
+        entry <= self.retired || matches!(self.entry(entry), Some(Pending::Done))
+    }
+
+    #[inline]
+    fn retire(&mut self) {
+        while let Some(Pending::Done) = self.pending.front() {
+            self.pending.pop_front();
+            self.retired += 1;
+        }
+    }
+
+    /// Whether everything up to `goal` has happened at the target.
+    #[inline]
+    pub fn has_reached(&self, board: &mut Switchboard, goal: Goal) -> bool {
+        self.retired >= goal.issued
+            && !matches!(self.lock, LockState::Requested(_))
+            && board.channel(self.channel).has_applied(goal.mark)
+    }
+
+    /// Keeps late answers away from buffers that the caller takes back after an error.
+    #[cold]
+    pub fn abandon(&mut self) {
+        for entry in &mut self.pending {
+            match entry {
+                Pending::Reply { base, layout, .. } => {
+                    (*base, *layout) = (std::ptr::null_mut(), None)
+                }
+                Pending::Transfer { result, .. } => *result = std::ptr::null_mut(),
+                Pending::Done => {}
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Routes(Slab<Route>);
+
+impl Routes {
+    pub fn open(&mut self, channel: ChannelId, peer: Option<Peer>) -> RouteId {
+        let id = RouteId(self.0.vacant_key() as u32);
+        self.0.insert(Route {
+            id,
+            channel,
+            slot: 0,
+            peer,
+            pending: VecDeque::new(),
+            retired: 0,
+            borrowing: 0,
+            reply_bytes: 0,
+            transfers: 0,
+            fetching_transfers: 0,
+            unflushed: None,
+            updated: 0,
+            unlocked: 0,
+            ordered: 0,
+            lock: LockState::Free,
+            generation: Arc::default(),
+            fault: None,
+        });
+        id
+    }
+
+    /// Frees a route. One that still expects answers keeps its number, so that they find it.
+    pub fn close(&mut self, id: RouteId) {
+        self[id].abandon();
+        if self[id].pending.is_empty() && self[id].lock == LockState::Free {
+            self.0.remove(id.0 as usize);
+        }
+    }
+
+    /// The route that a peer's ticket names, if it leads to that peer.
+    #[inline]
+    fn named(&mut self, from: ChannelId, ticket: u64) -> Option<&mut Route> {
+        self.0.get_mut((ticket >> 32) as usize).filter(|route| route.channel == from)
+    }
+
+    #[inline]
+    pub(super) fn on_reply(&mut self, from: ChannelId, ticket: u64, bytes: &[u8]) -> Option<()> {
+        let route = self.named(from, ticket)?;
+        let entry = route.entry(ticket)?;
+        match entry {
+            Pending::Reply { len, .. } if *len != bytes.len() => return None,
+            Pending::Reply { base, layout: Some((layout, position)), .. } => {
+                let mut cursor = Shape::Layout(layout).cursor_at(*position);
+                // SAFETY: the issuer keeps the buffer valid, and asked for this many bytes of it.
+                unsafe { scatter(*base, &mut cursor, bytes.as_ptr(), bytes.len()) };
+            }
+            Pending::Reply { base, .. } if base.is_null() => {}
+            // SAFETY: as above.
+            Pending::Reply { base, .. } => unsafe {
+                copy_bytes(*base, bytes.as_ptr(), bytes.len())
+            },
+            _ => return None,
+        }
+        *entry = Pending::Done;
+        route.reply_bytes -= bytes.len();
+        route.retire();
+        Some(())
+    }
+
+    #[cold]
+    pub(super) fn on_refusal(
+        &mut self,
+        board: &mut Switchboard,
+        from: ChannelId,
+        ticket: u64,
+    ) -> Option<()> {
+        let Some(route) = self.named(from, ticket) else { return Some(()) };
+        let rank = board.channel(from).process.rank as usize;
+        let message = "an access was out of range when it arrived, or its window was gone".into();
+        route.fault.get_or_insert(ErrorKind::Remote { rank, message }.into());
+        if let Some(entry @ &mut Pending::Reply { len, .. }) = route.entry(ticket) {
+            *entry = Pending::Done;
+            route.reply_bytes -= len;
+            route.retire();
+        }
+        Some(())
+    }
+
+    pub(super) fn on_grant(&mut self, from: ChannelId, ticket: u64) -> Option<()> {
+        self.named(from, ticket)?.lock = LockState::Granted;
+        Some(())
+    }
+
+    pub(super) fn on_revocation(&mut self, from: ChannelId, ticket: u64) -> Option<()> {
+        // The route may have closed since it looked the region up.
+        self.named(from, ticket).inspect(|route| route.generation.increment());
+        Some(())
+    }
+
+    pub(super) fn on_transfer(
+        &mut self,
+        board: &mut Switchboard,
+        ticket: u64,
+        outcome: rma_fabric::Result<()>,
+    ) {
+        let route = &mut self.0[(ticket >> 32) as usize];
+        let entry = route.entry(ticket).map(|entry| std::mem::replace(entry, Pending::Done));
+        let (Some(Pending::Transfer { bounce, result, len, is_write, .. }), Some(network)) =
+            (entry, &mut board.network)
+        else {
+            unreachable!("each transfer completes once");
+        };
+        if let Some(slot) = bounce {
+            if outcome.is_ok() && !result.is_null() {
+                // SAFETY: the issuer keeps `result` valid, and the fabric has filled the buffer.
+                unsafe { copy_bytes(result, network.bounce.buffer(slot, len).base, len) };
+            }
+            network.bounce.give_back(slot);
+        }
+        route.transfers -= 1;
+        route.fetching_transfers -= usize::from(!is_write);
+        route.retire();
+        if let Err(error) = outcome {
+            // It may or may not have taken effect, so it is never tried again.
+            let channel = board.channel(route.channel);
+            route.fault.get_or_insert(channel.process.lost(&error));
+            channel.lose(error);
+        }
+    }
+}
+
+impl Index<RouteId> for Routes {
+    type Output = Route;
+
+    #[inline]
+    fn index(&self, id: RouteId) -> &Route {
+        &self.0[id.0 as usize]
+    }
+}
+
+impl IndexMut<RouteId> for Routes {
+    #[inline]
+    fn index_mut(&mut self, id: RouteId) -> &mut Route {
+        &mut self.0[id.0 as usize]
+    }
+}

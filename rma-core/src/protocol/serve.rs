@@ -1,0 +1,195 @@
+//! Serving an origin's records. Nothing in them is trusted: all is checked before a byte is touched.
+
+use std::ops::Range;
+
+use bytemuck::{bytes_of, pod_read_unaligned};
+use rma_data::{Run, Shape};
+use rma_fabric::Access;
+
+use super::record::{Header, Kind, Record};
+use super::{Action, Exposure, Exposures, Memory, Site, Stream, blocks};
+use crate::transport::{ChannelId, Switchboard};
+
+impl Exposures {
+    /// Does what a record asks, or tells its origin that it will not.
+    #[inline]
+    pub(super) fn serve(&mut self, board: &mut Switchboard, origin: ChannelId, record: Record) {
+        if self.try_serve(board, origin, &record).is_none() {
+            Header { ticket: record.header.ticket, ..Header::new(Kind::Refuse) }
+                .send(board, origin);
+        }
+    }
+
+    #[inline]
+    fn try_serve(
+        &mut self,
+        board: &mut Switchboard,
+        origin: ChannelId,
+        record: &Record,
+    ) -> Option<()> {
+        let header = &record.header;
+        let reply = Header { ticket: header.ticket, ..Header::new(Kind::Reply) };
+        if header.kind == Kind::Describe {
+            let window = &self.windows[*self.by_name.get(&header.at)? as usize];
+            reply.send_with(board, origin, bytes_of(&window.description));
+            return Some(());
+        }
+        let window = self.windows.get_mut(header.slot as usize)?;
+        match header.kind {
+            Kind::LookUp => {
+                let memory = window.look_up(board, origin, header).unwrap_or_default();
+                reply.send_with(board, origin, bytes_of(&memory));
+            }
+            _ if window.defers(origin, record) => {}
+            Kind::Lock => self.on_lock(board, origin, header)?,
+            Kind::Unlock => self.on_unlock(origin, header.slot)?,
+            Kind::Notify => window.control.notification(header.at as usize)?.increment(),
+            Kind::Complete => {
+                let neighbour =
+                    Some(header.size as usize).filter(|&i| i < window.control.neighbours())?;
+                window.control.signals(neighbour).completed.announce(header.at);
+            }
+            _ => {
+                let access = window.check(record)?;
+                let base = std::ptr::with_exposed_provenance_mut(access.address);
+                let stripes = self.presence.stripes();
+                let site = Site {
+                    base,
+                    owner: access.address,
+                    stripes,
+                    pid: self.pid,
+                    words: header.flag,
+                };
+                if !access.action.fetches() {
+                    // SAFETY: `check` vouches for the window's side, and there is no result.
+                    unsafe { access.apply(site, &mut []) };
+                    return Some(());
+                }
+                let channel = board.channel(origin);
+                let alone = access.size > channel.largest_batched();
+                (access.size <= channel.chunk_size).then_some(())?;
+                // SAFETY: `check` vouches for the window's side, and the result has the right size.
+                let fetch = |result: &mut [u8]| unsafe { access.apply(site, result) };
+                reply.send_filled((board, origin), access.size, alone, fetch);
+            }
+        }
+        Some(())
+    }
+}
+
+/// A record's access to a window, found to be in order.
+struct Checked<'a> {
+    action: Action,
+    address: usize,
+    size: usize,
+    /// Empty if the access is contiguous.
+    runs: &'a [u8],
+    operand: &'a [u8],
+}
+
+impl Checked<'_> {
+    fn runs(&self) -> impl Iterator<Item = Run> {
+        self.runs.chunks_exact(size_of::<Run>()).map(pod_read_unaligned)
+    }
+
+    /// # Safety
+    /// `site` is at `self.address`, and `result` has `self.size` bytes if the action fetches.
+    #[inline]
+    unsafe fn apply(&self, site: Site, result: &mut [u8]) {
+        let packed = |base, len| Stream::new(base, Shape::Bytes(len));
+        let (operand, sink) = (self.operand.as_ptr(), result.as_mut_ptr());
+        // SAFETY: the window stays valid while it is exposed, and `check` has measured the rest.
+        unsafe {
+            if self.runs.is_empty() {
+                site.apply_bytes(self.action, operand, sink, self.size);
+            } else {
+                let streams = (packed(operand, self.operand.len()), packed(sink, result.len()));
+                site.apply_runs(self.action, self.runs(), streams.0, streams.1);
+            }
+        }
+    }
+}
+
+impl Exposure {
+    #[inline]
+    fn check<'a>(&mut self, Record { header, body }: &Record<'a>) -> Option<Checked<'a>> {
+        let (action, size) = (Action::from_header(header)?, header.size as usize);
+        let (runs, operand) = body.split_at(body.len().checked_sub(action.operand_len(size))?);
+        let address = self.description.memory.address.wrapping_add(header.at as usize);
+        let access = Checked { action, address, size, runs, operand };
+        // Sizes of elements are powers of two.
+        let is_whole = |len: usize| len != 0 && len & (action.granule() - 1) == 0;
+        let is_aligned =
+            |bits: usize| !header.flag || (action.is_on_words() && bits.is_multiple_of(8));
+        if runs.is_empty() {
+            let fits = self.holds(address..address.checked_add(size)?);
+            return (fits && is_whole(size) && is_aligned(address)).then_some(access);
+        }
+        let mut total = 0usize;
+        for run in access.runs() {
+            total = total
+                .checked_add(run.len.checked_mul(run.count)?)
+                .filter(|&total| total <= size)?;
+            let start = address.wrapping_add_signed(run.offset);
+            let stride = if run.count > 1 { run.stride as usize } else { 0 };
+            (is_whole(run.len) && is_aligned(start | stride) && self.holds_run(address, run)?)
+                .then_some(())?;
+        }
+        (total == size && header.kind != Kind::CompareSwap).then_some(access)
+    }
+
+    #[inline]
+    fn holds(&mut self, range: Range<usize>) -> bool {
+        let Memory { address, size, .. } = self.description.memory;
+        match &mut self.regions {
+            None => address <= range.start && range.end <= address + size,
+            Some(regions) => regions.covers(range),
+        }
+    }
+
+    fn holds_run(&mut self, address: usize, run: Run) -> Option<bool> {
+        let span = run.checked_span()?;
+        let first = address.wrapping_add_signed(span.start);
+        if self.holds(first..first.checked_add(span.end.abs_diff(span.start))?) {
+            return Some(true);
+        }
+        // The gaps between blocks need not be attached.
+        let mut starts = blocks([run]).map(|(offset, _)| address.wrapping_add_signed(offset));
+        Some(starts.all(|start| self.holds(start..start + run.len)))
+    }
+
+    fn look_up(
+        &mut self,
+        board: &mut Switchboard,
+        origin: ChannelId,
+        header: &Header,
+    ) -> Option<Memory> {
+        let (_, region) = self.regions.as_mut()?.find(header.at as usize)?;
+        let memory = region.memory;
+        if board.channel(origin).is_on_node() {
+            return Some(memory);
+        }
+        let watcher = (origin, header.ticket >> 32 << 32);
+        if !region.watchers.contains(&watcher) {
+            region.watchers.push(watcher);
+        }
+        if region.registration.is_none() && memory.size >= header.size as usize {
+            // SAFETY: attached memory stays mapped until detaching has dropped the registration.
+            // If it cannot be pinned, messages will do.
+            region.registration = unsafe {
+                board
+                    .network
+                    .as_mut()?
+                    .cache
+                    .register(memory.base(), memory.size, Access::Remote)
+                    .ok()
+            };
+        }
+        Some(
+            region
+                .registration
+                .as_ref()
+                .map_or(memory, |registration| memory.registered(registration)),
+        )
+    }
+}

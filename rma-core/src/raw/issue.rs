@@ -1,0 +1,163 @@
+//! The general path of an operation: check it, then hand it to the protocol that the table picks.
+
+use std::ops::Range;
+
+use super::link::{Link, Way};
+use super::part::Traits;
+use super::{Access, Flavor};
+use crate::dispatch::{Class, Protocol};
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::{Action, Memory, Operation};
+
+/// Where an operation's target shape counts from.
+#[derive(Clone, Copy)]
+pub(super) struct Spot<'a> {
+    /// The memory that holds every byte of the operation.
+    pub memory: &'a Memory,
+    /// That memory in this process.
+    pub mapped: Option<*mut u8>,
+    /// The distance from its start, which wraps around.
+    pub offset: usize,
+    /// The same place as the target names it.
+    pub at: usize,
+}
+
+impl Access {
+    /// Issues any operation. Returns the last pending entry that uses the caller's memory, or 0.
+    ///
+    /// # Safety
+    /// The buffers are valid until that entry has retired.
+    #[inline(never)]
+    pub(super) unsafe fn issue(&self, operation: &Operation, notifies: bool) -> Result<u64> {
+        let link = self.admit(operation.target.rank)?;
+        operation.check_sizes()?;
+        if operation.target.shape.size() == 0 {
+            return Ok(0);
+        } else if self.part.flavor == Flavor::Dynamic {
+            // SAFETY: the caller's obligation is passed on.
+            return unsafe { self.issue_dynamic(link, operation, notifies) };
+        }
+        let description = self.description(link)?;
+        let (disp, span) = (operation.target.disp, operation.target.shape.span());
+        let at = disp.checked_mul(description.disp_unit).filter(|at| {
+            let end = at.checked_add_signed(span.start).and(at.checked_add_signed(span.end));
+            end.is_some_and(|end| end <= description.memory.size)
+        });
+        let Some(at) = at else {
+            return Err(out_of_range(
+                link.rank,
+                disp,
+                description.disp_unit,
+                span,
+                description.memory.size,
+            ));
+        };
+        let mapped = link.near.as_ref().and_then(|near| near.mapped);
+        // SAFETY: the target's side is in range, and the caller vouches for the rest.
+        unsafe {
+            self.carry(
+                link,
+                operation,
+                Spot { memory: &description.memory, mapped, offset: at, at },
+                notifies,
+            )
+        }
+    }
+
+    /// Whether an operation whose target shape counts from `address` takes one atomic for each word.
+    #[inline]
+    pub(super) fn is_by_words(&self, operation: &Operation, address: usize) -> Result<bool> {
+        let words = self.word_atomics && operation.action.is_on_words();
+        if words && !operation.has_aligned_words(address) {
+            return Err(Error::argument(
+                "a window with the word_atomics hint needs its 64-bit elements aligned",
+            ));
+        }
+        Ok(words)
+    }
+
+    /// # Safety
+    /// As [`issue`](Self::issue), and the target's bytes lie within the spot's memory.
+    #[inline(always)]
+    pub(super) unsafe fn carry(
+        &self,
+        link: &Link,
+        operation: &Operation,
+        spot: Spot,
+        notifies: bool,
+    ) -> Result<u64> {
+        let (size, address) =
+            (operation.target.shape.size(), spot.memory.address.wrapping_add(spot.offset));
+        let words = self.is_by_words(operation, address)?;
+        if let Some(base) = spot.mapped
+            && !(words && self.part.traits.contains(Traits::FABRIC_ATOMICS))
+        {
+            // SAFETY: the caller vouches for all three shapes, and words are aligned.
+            unsafe {
+                link.site(base.wrapping_add(spot.offset), address, self.pid, words).apply(operation)
+            };
+            if self.part.engine().settings().stats {
+                self.count(if words { Protocol::Atomic } else { Protocol::Direct }, size);
+            }
+            return Ok(0);
+        }
+        let way = self.way(link)?;
+        let class = match operation.action {
+            Action::Put if notifies => Class::AccompaniedPut,
+            Action::Put => Class::Put,
+            Action::Get => Class::Get,
+            _ if words => Class::WordAtomic,
+            _ => Class::Accumulate,
+        };
+        // SAFETY: the caller's obligations are passed on.
+        unsafe {
+            let protocol = way.table.select(class, size, operation.block_count());
+            if matches!(protocol, Protocol::Rdma | Protocol::Atomic)
+                && let Some(entry) = self.bypass_target(link, way, operation, spot, protocol)?
+            {
+                return Ok(entry);
+            }
+            self.lane(link, way).send(&way.table, operation, spot.at, words)
+        }
+    }
+
+    /// Carries an operation without the target's CPU, or gives `None` if messages have to.
+    #[inline(never)]
+    unsafe fn bypass_target(
+        &self,
+        link: &Link,
+        way: &Way,
+        operation: &Operation,
+        spot: Spot,
+        protocol: Protocol,
+    ) -> Result<Option<u64>> {
+        let (lane, size) = (self.lane(link, way), operation.target.shape.size());
+        let neighbour = link.near.as_ref().and_then(|near| near.neighbour.as_ref());
+        // SAFETY: the caller's obligations are passed on.
+        unsafe {
+            match (protocol, neighbour, spot.memory.remote(spot.offset)) {
+                (Protocol::Atomic, _, Some(remote)) => {
+                    self.count(protocol, size);
+                    lane.update_words(operation, remote).map(Some)
+                }
+                (_, Some(neighbour), _) => {
+                    let address = spot.memory.address.wrapping_add(spot.offset);
+                    Ok(lane.cross_memory(neighbour, operation, address)?.then_some(0))
+                }
+                (_, None, Some(remote)) => lane.transfer(&way.table, operation, remote),
+                (_, None, None) => Ok(None),
+            }
+        }
+    }
+
+    fn count(&self, protocol: Protocol, bytes: usize) {
+        self.part.engine().lock().stats.count(protocol, bytes);
+    }
+}
+
+#[cold]
+fn out_of_range(rank: usize, disp: usize, unit: usize, span: Range<isize>, size: usize) -> Error {
+    let at = (disp as isize as i128).saturating_mul(unit as i128);
+    let [start, end] = [span.start, span.end].map(|offset| at.saturating_add(offset as i128));
+    ErrorKind::Range { rank, start, end, size }.into()
+}

@@ -1,0 +1,174 @@
+//! Passive-target epochs.
+//!
+//! A rank's lock is a word in its shared memory. Neighbours take it themselves, and hold it on
+//! return. For another node the request travels with the epoch's first operations.
+
+use std::sync::atomic::{Ordering, fence};
+use std::time::Instant;
+
+use rma_shm::{LockMode, Turn};
+
+use super::completion::all;
+use super::epoch::{Mode, Stamp};
+use super::link::{Link, Near};
+use super::{Assert, Window};
+use crate::engine::{Blame, Wait};
+use crate::error::{Error, Result};
+use crate::protocol::turn_after;
+
+/// What [`Link::hold`] indexes.
+const HOLDS: [Option<LockMode>; 3] = [None, Some(LockMode::Shared), Some(LockMode::Exclusive)];
+
+impl Window {
+    /// Opens an epoch on one rank, which need make no call. Threads may lock different ranks.
+    #[inline]
+    pub fn lock(&self, rank: usize, mode: LockMode, assert: Assert) -> Result<()> {
+        let link = self.link(rank)?;
+        if !self.is_idle()
+            || link.open.load(Ordering::Relaxed) == Stamp::IDLE
+            || self.part.hints.no_locks
+        {
+            return Err(self.cannot_lock(format_args!("lock rank {rank}")));
+        }
+        let checked = !assert.contains(Assert::NO_CHECK);
+        match &link.near {
+            Some(near) if checked => self.acquire(link, near, mode)?,
+            None if checked => self.lane(link, self.way(link)?).request_lock(mode),
+            _ => {}
+        }
+        link.hold.store(if checked { 1 + mode as u8 } else { 0 }, Ordering::Relaxed);
+        self.maybe_locked.store(true, Ordering::Relaxed);
+        self.stamp.end();
+        self.open(link);
+        Ok(())
+    }
+
+    /// Ends the epoch on one rank. Its operations are then complete and visible.
+    #[inline]
+    pub fn unlock(&self, rank: usize) -> Result<()> {
+        let link = self.link(rank)?;
+        if link.open.load(Ordering::Relaxed) != Stamp::IDLE {
+            return Err(
+                self.cannot(format_args!("unlock rank {rank}, which was not locked by itself"))
+            );
+        }
+        link.open.store(0, Ordering::Relaxed);
+        let Some(near) = &link.near else {
+            return self
+                .used_lane(link)
+                .map_or(Ok(()), |lane| lane.begin_unlock().and_then(|()| lane.finish_unlock()));
+        };
+        let flushed = self.busy_lane(link).map_or(Ok(()), |lane| lane.flush());
+        match HOLDS.get(usize::from(link.hold.load(Ordering::Relaxed))) {
+            Some(&Some(mode)) => release(near, mode),
+            _ => fence(Ordering::SeqCst),
+        }
+        flushed
+    }
+
+    /// Opens an epoch with a shared lock on every rank. Ranks on other nodes are locked when they
+    /// are first accessed.
+    pub fn lock_all(&self, assert: Assert) -> Result<()> {
+        if self.part.hints.no_locks {
+            return Err(self.cannot_lock(format_args!("lock all ranks")));
+        }
+        self.check_no_access("lock all ranks")?;
+        if assert.contains(Assert::NO_CHECK) {
+            self.stamp.begin(Mode::LockAllUnchecked);
+        } else {
+            self.acquire_neighbours()?;
+            self.stamp.begin(Mode::LockAll);
+        }
+        Ok(())
+    }
+
+    /// Ends the epoch on every rank. Its operations are then complete and visible.
+    pub fn unlock_all(&self) -> Result<()> {
+        let mode = self.stamp.mode();
+        if !matches!(mode, Mode::LockAll | Mode::LockAllUnchecked) {
+            return Err(self.cannot("unlock all ranks"));
+        } else if self.contexts.load(Ordering::Acquire) > 0 {
+            return Err(self.cannot("unlock all ranks while a context is open"));
+        }
+        let far = self.links.iter().filter(|link| link.near.is_none() && self.is_open(link));
+        let lanes = far.filter_map(|link| self.used_lane(link));
+        let begun = all(lanes.clone().map(|lane| lane.begin_unlock()));
+        let finished = all(lanes.map(|lane| lane.finish_unlock())).and(self.complete_all());
+        self.stamp.end();
+        match mode {
+            Mode::LockAll => {
+                self.near_links().for_each(|(_, near)| release(near, LockMode::Shared))
+            }
+            _ => fence(Ordering::SeqCst),
+        }
+        begun.and(finished)
+    }
+
+    fn near_links(&self) -> impl Iterator<Item = (&Link, &Near)> + Clone {
+        self.links.iter().filter_map(|link| Some((link, link.near.as_ref()?)))
+    }
+
+    /// Holds none while it waits for one, so that it cannot deadlock with those who lock several.
+    fn acquire_neighbours(&self) -> Result<()> {
+        self.part.neighbours.members().try_for_each(|rank| self.link(rank as usize).map(drop))?;
+        let mut awaited = None;
+        loop {
+            let is_held = |link: &Link| awaited == Some(link.rank);
+            let refuses = |(link, near): &(&Link, &Near)| {
+                !is_held(link)
+                    && !near
+                        .control
+                        .lock()
+                        .try_lock(LockMode::Shared, awaited.map_or(Turn::Fresh, |_| Turn::Overdue))
+            };
+            let Some((index, (link, near))) =
+                self.near_links().enumerate().find(|(_, pair)| refuses(pair))
+            else {
+                return Ok(());
+            };
+            let taken = self
+                .near_links()
+                .enumerate()
+                .filter(|(other, (link, _))| *other < index || is_held(link));
+            taken.for_each(|(_, (_, near))| release(near, LockMode::Shared));
+            self.acquire(link, near, LockMode::Shared)?;
+            awaited = Some(link.rank);
+        }
+    }
+
+    #[inline]
+    fn acquire(&self, link: &Link, near: &Near, mode: LockMode) -> Result<()> {
+        if near.control.lock().try_lock(mode, Turn::Fresh) {
+            Ok(())
+        } else {
+            self.contend(link, near, mode)
+        }
+    }
+
+    #[cold]
+    fn contend(&self, link: &Link, near: &Near, mode: LockMode) -> Result<()> {
+        let (since, blame) = (Instant::now(), Blame::Lock(&near.presence));
+        let wait = Wait { what: "the lock", scope: &self.access, from: Some(link.rank), blame };
+        self.part
+            .engine()
+            .wait_until(&wait, || near.control.lock().try_lock(mode, turn_after(since)))
+    }
+
+    #[cold]
+    fn cannot_lock(&self, action: std::fmt::Arguments) -> Error {
+        match self.part.hints.no_locks {
+            true => Error::epoch(format!("cannot {action} in a window with the no_locks hint")),
+            false => self.cannot(action),
+        }
+    }
+}
+
+#[inline]
+fn release(near: &Near, mode: LockMode) {
+    if near.control.lock().unlock(mode) {
+        std::hint::cold_path();
+        // The waiter may be a sleeping neighbour, or a request that the owner's helper looks after.
+        near.presence.wake();
+        near.presence.ring_doorbell();
+    }
+}

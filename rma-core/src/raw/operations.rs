@@ -1,0 +1,170 @@
+//! Put, get and the accumulates. On mapped memory each inlines to a few checks and its copy.
+
+use rma_data::{Element, Op, Shape, copy_bytes};
+
+use super::{Access, Request, Sink, Source, Target};
+use crate::error::{Error, Result};
+use crate::protocol::{Action, Operation, Site, reduction};
+
+/// Room for two elements that can be compared, or for one of any type.
+type Operands = std::mem::MaybeUninit<[u8; 32]>;
+
+impl Access {
+    /// Copies `source` to `target`.
+    ///
+    /// # Safety
+    /// The source stays valid and unchanged until the operation is locally complete.
+    #[inline(always)]
+    pub unsafe fn put(&self, source: Source, target: Target) -> Result<Request> {
+        // SAFETY: the caller's obligation is passed on.
+        unsafe { self.operate(Action::Put, source, Sink::NONE, target) }
+    }
+
+    /// Copies `target` to `sink`.
+    ///
+    /// # Safety
+    /// The sink stays valid and unused until the operation is locally complete.
+    #[inline(always)]
+    pub unsafe fn get(&self, sink: Sink, target: Target) -> Result<Request> {
+        // SAFETY: the caller's obligation is passed on.
+        unsafe { self.operate(Action::Get, Source::NONE, sink, target) }
+    }
+
+    /// Combines `source` into `target`, atomically for each element.
+    ///
+    /// # Safety
+    /// As [`put`](Self::put).
+    #[inline(always)]
+    pub unsafe fn accumulate(
+        &self,
+        source: Source,
+        target: Target,
+        op: Op,
+        element: Element,
+    ) -> Result<Request> {
+        // SAFETY: the caller's obligation is passed on.
+        unsafe {
+            self.operate(Action::Accumulate(reduction(op, element)?), source, Sink::NONE, target)
+        }
+    }
+
+    /// As [`accumulate`](Self::accumulate), and fetches the old elements. [`Op::NoOp`] ignores `source`.
+    ///
+    /// # Safety
+    /// As [`put`](Self::put) and [`get`](Self::get). Source and sink do not overlap.
+    #[inline(always)]
+    pub unsafe fn get_accumulate(
+        &self,
+        source: Source,
+        sink: Sink,
+        target: Target,
+        op: Op,
+        element: Element,
+    ) -> Result<Request> {
+        // SAFETY: the caller's obligations are passed on.
+        unsafe {
+            self.operate(Action::FetchAccumulate(reduction(op, element)?), source, sink, target)
+        }
+    }
+
+    /// [`get_accumulate`](Self::get_accumulate) on one element.
+    ///
+    /// # Safety
+    /// `operand` is valid now, unless `op` is [`Op::NoOp`]. `result`, which may be the same, stays
+    /// valid and unused until the operation is locally complete.
+    #[inline(always)]
+    pub unsafe fn fetch_and_op(
+        &self,
+        mut operand: *const u8,
+        result: *mut u8,
+        rank: usize,
+        disp: usize,
+        op: Op,
+        element: Element,
+    ) -> Result<Request> {
+        let (len, mut copy) = (element.size(), Operands::uninit());
+        // SAFETY: the copy holds any element, and accumulates read their operand before they return.
+        unsafe {
+            if operand == result {
+                std::hint::cold_path();
+                copy_bytes(copy.as_mut_ptr().cast(), operand, len);
+                operand = copy.as_ptr().cast();
+            }
+            let (source, sink) = (Source::bytes(operand, len), Sink::bytes(result, len));
+            self.get_accumulate(source, sink, Target::bytes(rank, disp, len), op, element)
+        }
+    }
+
+    /// Replaces one integer by `new` if it equals `expected`, and fetches it either way.
+    ///
+    /// # Safety
+    /// `new` and `expected` are valid now. `result` stays valid and unused until the operation is
+    /// locally complete.
+    #[inline(always)]
+    pub unsafe fn compare_and_swap(
+        &self,
+        new: *const u8,
+        expected: *const u8,
+        result: *mut u8,
+        rank: usize,
+        disp: usize,
+        element: Element,
+    ) -> Result<Request> {
+        if !element.is_integer() {
+            return Err(not_comparable(element));
+        }
+        let (len, mut both) = (element.size(), Operands::uninit());
+        let both = both.as_mut_ptr().cast::<u8>();
+        // SAFETY: `both` holds two integers, and is read before the call returns.
+        unsafe {
+            copy_bytes(both, new, len);
+            copy_bytes(both.add(len), expected, len);
+            let (source, sink) = (Source::bytes(both, 2 * len), Sink::bytes(result, len));
+            self.operate(Action::CompareSwap(element), source, sink, Target::bytes(rank, disp, len))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn operate(
+        &self,
+        action: Action,
+        source: Source,
+        sink: Sink,
+        target: Target,
+    ) -> Result<Request> {
+        // SAFETY: the site lies in the window, and the caller vouches for the buffers.
+        unsafe {
+            if let Shape::Bytes(len) = target.shape
+                && action.suits_bytes(source.shape, sink.shape, len)
+                && let Some(site) = self.inline_site(action, target.rank, target.disp, len)
+            {
+                site.apply_bytes(action, source.base, sink.base, len);
+                return Ok(Request::DONE);
+            }
+            std::hint::cold_path();
+            let entry = self.issue(&Operation::new(action, source, sink, target), false)?;
+            Ok(Request::new(target.rank, entry))
+        }
+    }
+
+    /// Where `len > 0` bytes are, if they are mapped, in range and in an open epoch.
+    #[inline(always)]
+    fn inline_site(
+        &self,
+        action: Action,
+        rank: usize,
+        disp: usize,
+        len: usize,
+    ) -> Option<Site<'_>> {
+        let link = self.open_link(rank)?;
+        let at = disp.checked_mul(link.disp_unit)?;
+        (len.wrapping_sub(1) < link.inline_size.checked_sub(at)?).then_some(())?;
+        let site = link.inline_site(at, self.pid, self.word_atomics && action.is_on_words());
+        (!site.words || site.owner.is_multiple_of(8)).then_some(site)
+    }
+}
+
+#[cold]
+fn not_comparable(element: Element) -> Error {
+    Error::argument(format!("only integers can be compared and swapped, not {element}"))
+}

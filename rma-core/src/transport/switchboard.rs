@@ -1,0 +1,417 @@
+//! All of an engine's channels: opening them, sending on them, and receiving from them.
+
+use std::sync::Arc;
+
+use bytemuck::{bytes_of, pod_read_unaligned, try_pod_read_unaligned};
+use foldhash::HashMap;
+use rma_fabric::{Event, Peer};
+use rma_shm::{Mailbox, Receiver};
+
+use super::wire::{Frame, NetWire, RING_CHUNK, RingWire, Wire, chunk_size};
+use super::{Channel, ChannelId, Mark, Network, Token};
+use crate::directory::{Card, Directory, ProcessId};
+use crate::error::{Error, Result};
+use crate::registration::Slot;
+
+/// The most messages taken from one ring in one poll, so that the other rings get their turn.
+const RING_BURST: usize = 8;
+
+/// Whoever handles what arrives.
+pub(crate) trait Recipient {
+    /// A peer has made contact.
+    fn on_contact(&mut self, board: &mut Switchboard, channel: ChannelId);
+    /// The next message from a peer. It is acknowledged when this returns.
+    fn on_message(&mut self, board: &mut Switchboard, from: ChannelId, message: &[u8]);
+    /// The work posted with [`Token::Transfer`] is over.
+    fn on_transfer(
+        &mut self,
+        board: &mut Switchboard,
+        ticket: u64,
+        outcome: rma_fabric::Result<()>,
+    );
+}
+
+/// The sending side.
+pub(crate) struct Switchboard {
+    pub card: Card,
+    pub directory: Arc<Directory>,
+    pub network: Option<Network>,
+    ring_capacity: usize,
+    channels: Vec<Channel>,
+    by_id: HashMap<ProcessId, ChannelId>,
+    by_process: HashMap<u32, ChannelId>,
+    by_peer: HashMap<Peer, ChannelId>,
+    /// Channels with something to send.
+    due: Vec<ChannelId>,
+    /// Rings with messages that their reader may not have seen.
+    unconfirmed: Vec<ChannelId>,
+}
+
+impl Switchboard {
+    pub fn new(card: Card, directory: Arc<Directory>, ring_capacity: usize) -> Self {
+        let (channels, by_id, by_process, by_peer, due, unconfirmed) = Default::default();
+        let network = None;
+        Self {
+            card,
+            directory,
+            network,
+            ring_capacity,
+            channels,
+            by_id,
+            by_process,
+            by_peer,
+            due,
+            unconfirmed,
+        }
+    }
+
+    #[inline]
+    pub fn channel(&mut self, id: ChannelId) -> &mut Channel {
+        &mut self.channels[id.0 as usize]
+    }
+
+    pub fn channels(&self) -> impl ExactSizeIterator<Item = ChannelId> + use<> {
+        (0..self.channels.len() as u32).map(ChannelId)
+    }
+
+    pub fn messages(&self) -> u64 {
+        self.channels.iter().map(Channel::messages).sum()
+    }
+
+    /// The channel to a process, opened on first use.
+    #[inline]
+    pub fn channel_to(&mut self, process: u32) -> Result<ChannelId> {
+        match self.by_process.get(&process) {
+            Some(&channel) => Ok(channel),
+            None => self.dial(process),
+        }
+    }
+
+    #[cold]
+    fn dial(&mut self, process: u32) -> Result<ChannelId> {
+        let channel = self.open(&self.directory.card(process)?);
+        self.by_process.insert(process, channel);
+        Ok(channel)
+    }
+
+    /// The channel to the engine that `card` describes. If it cannot be reached, that is lost.
+    fn open(&mut self, card: &Card) -> ChannelId {
+        if card.node != self.card.node {
+            let id = self.net_channel(card.id);
+            if let Err(error) = self.connect(id, card) {
+                self.channel(id).lose(error);
+            }
+            return id;
+        }
+        if let Some(&id) = self.by_id.get(&card.id) {
+            return id;
+        }
+        let chunks = self.ring_capacity / RING_CHUNK - 2;
+        match self.open_ring(card) {
+            Ok(ring) => self.add(card.id, Wire::Ring(ring), RING_CHUNK, chunks),
+            Err(error) => {
+                let id = self.add(card.id, Wire::Cut, RING_CHUNK, chunks);
+                self.channel(id).lose(error.reason());
+                id
+            }
+        }
+    }
+
+    fn open_ring(&self, card: &Card) -> Result<RingWire> {
+        let neighbour = self.directory.neighbour(card)?;
+        let sender = neighbour.open_ring(self.ring_capacity, bytes_of(&self.card));
+        let sender = sender.map_err(|cause| Error::system("open a ring to it", cause))?;
+        Ok(RingWire { sender, neighbour, polls_seen: 0 })
+    }
+
+    fn add(
+        &mut self,
+        process: ProcessId,
+        wire: Wire,
+        chunk_size: usize,
+        chunks: usize,
+    ) -> ChannelId {
+        let id = ChannelId(self.channels.len() as u32);
+        self.channels.push(Channel::new(id, process, wire, chunk_size, chunks));
+        self.by_id.insert(process, id);
+        id
+    }
+
+    /// The channel to an engine on another node. Its first message introduces this one.
+    fn net_channel(&mut self, process: ProcessId) -> ChannelId {
+        if let Some(&id) = self.by_id.get(&process) {
+            return id;
+        }
+        let sizes = |network: &Network| (chunk_size(network.limits()), network.credits as usize);
+        let (chunk_size, chunks) = self.network.as_ref().map_or((RING_CHUNK, 1), sizes);
+        let id = self.add(process, Wire::Net(NetWire::new(self.card.id)), chunk_size, chunks);
+        let card = self.card;
+        self.send(id, size_of::<Card>(), true, |body| body.copy_from_slice(bytes_of(&card)));
+        id
+    }
+
+    fn connect(&mut self, id: ChannelId, card: &Card) -> Result<()> {
+        let peer = self.fabric_peer(card)?;
+        self.by_peer.insert(peer, id);
+        if let Wire::Net(net) = &mut self.channel(id).wire {
+            net.address = Some((peer, card.token));
+        }
+        Ok(())
+    }
+
+    /// The fabric's name for an engine, which may be on this node.
+    pub fn fabric_peer(&mut self, card: &Card) -> Result<Peer> {
+        let network = self.network.as_ref().ok_or_else(|| card.id.lost("no network is open"))?;
+        Ok(network.endpoint.fabric().connect(card.fabric_address())?)
+    }
+
+    /// Whether [`send`](Self::send) can take a record now without building a backlog.
+    #[inline]
+    pub fn is_ready(&mut self, id: ChannelId, len: usize, alone: bool) -> bool {
+        self.channels[id.0 as usize].is_ready(self.network.as_mut(), len, alone)
+    }
+
+    /// Adds the `len` bytes that `fill` writes to the batch, or sends them `alone`.
+    #[inline]
+    pub fn send(
+        &mut self,
+        id: ChannelId,
+        len: usize,
+        alone: bool,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Mark {
+        let channel = &mut self.channels[id.0 as usize];
+        if alone {
+            channel.send_alone(self.network.as_mut(), len, fill);
+        } else {
+            fill(channel.append(self.network.as_mut(), len));
+            if channel.batch_is_ripe() {
+                channel.pump(None);
+            }
+        }
+        let mark = channel.mark();
+        if !channel.listed_unconfirmed && channel.is_on_node() {
+            channel.listed_unconfirmed = true;
+            self.unconfirmed.push(id);
+        }
+        self.list_due(id);
+        mark
+    }
+
+    #[inline]
+    fn list_due(&mut self, id: ChannelId) {
+        if !std::mem::replace(&mut self.channel(id).listed_due, true) {
+            self.due.push(id);
+        }
+    }
+
+    /// Has the peer say when it has applied everything up to `mark`. A ring always does.
+    #[inline]
+    pub fn request_acknowledgement(&mut self, id: ChannelId, mark: Mark) {
+        if let Wire::Net(net) = &mut self.channel(id).wire {
+            net.awaited = net.awaited.max(mark);
+            self.list_due(id);
+        }
+    }
+
+    /// Sends what one channel has gathered.
+    #[inline]
+    pub fn pump(&mut self, id: ChannelId) {
+        self.channels[id.0 as usize].pump(self.network.as_mut());
+    }
+
+    /// Sends what every channel has gathered.
+    #[inline]
+    pub fn pump_all(&mut self) {
+        self.due.retain(|id| {
+            let channel = &mut self.channels[id.0 as usize];
+            channel.pump(self.network.as_mut());
+            channel.listed_due = channel.is_due();
+            channel.listed_due
+        });
+    }
+
+    /// Wakes the helper of each neighbour that has unread messages and has not polled since the
+    /// last call.
+    pub fn nudge(&mut self) {
+        self.unconfirmed.retain(|id| {
+            let channel = &mut self.channels[id.0 as usize];
+            channel.listed_unconfirmed =
+                channel.lost.is_none() && !channel.has_applied(channel.mark());
+            if let (true, Wire::Ring(ring)) = (channel.listed_unconfirmed, &mut channel.wire) {
+                let presence = ring.neighbour.presence();
+                if std::mem::replace(&mut ring.polls_seen, presence.polls()) == ring.polls_seen {
+                    presence.ring_doorbell();
+                }
+            }
+            channel.listed_unconfirmed
+        });
+    }
+
+    /// Starts finding out whether the peer still exists; if not, the channel will be lost.
+    pub fn probe(&mut self, id: ChannelId) {
+        let channel = &mut self.channels[id.0 as usize];
+        match (&channel.wire, &self.network) {
+            _ if channel.lost.is_some() => {}
+            (Wire::Ring(ring), _) if ring.neighbour.has_ended() => {
+                channel.lose(crate::directory::ENDED)
+            }
+            (Wire::Net(NetWire { address: Some((peer, _)), .. }), Some(network)) => {
+                network.endpoint.fabric().probe(*peer);
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether the peer will have all that was sent even if this process ends now. If that needs
+    /// its word, asks for it.
+    pub fn is_settled(&mut self, id: ChannelId) -> bool {
+        let mark = self.channel(id).mark();
+        self.request_acknowledgement(id, mark);
+        let channel = self.channel(id);
+        channel.lost.is_some()
+            || (!channel.is_due() && (channel.is_on_node() || channel.has_applied(mark)))
+    }
+
+    /// Whether anything has yet to leave.
+    pub fn has_unsent(&self) -> bool {
+        !self.due.is_empty() || self.network.as_ref().is_some_and(Network::is_busy)
+    }
+
+    /// Whether a neighbour may have to be woken for messages that have left.
+    pub fn has_unconfirmed(&self) -> bool {
+        !self.unconfirmed.is_empty()
+    }
+
+    fn net(&mut self, id: ChannelId) -> Option<&mut NetWire> {
+        if let Wire::Net(net) = &mut self.channel(id).wire { Some(net) } else { None }
+    }
+
+    /// Checks a frame from the network and passes on the messages that it makes due.
+    fn receive_frame(&mut self, bytes: &[u8], recipient: &mut impl Recipient) -> Option<()> {
+        let (frame, body) = bytes.split_at_checked(size_of::<Frame>())?;
+        let frame: Frame = pod_read_unaligned(frame);
+        if frame.token != self.card.token {
+            return None;
+        }
+        let id = self.net_channel(frame.source);
+        self.list_due(id);
+        let net = self.net(id)?;
+        net.absorb(&frame);
+        net.inbound.admit(frame.sequence, body).then_some(())?;
+        if frame.sequence == 1 {
+            self.open(&try_pod_read_unaligned(body).ok()?);
+            recipient.on_contact(self, id);
+        } else {
+            recipient.on_message(self, id, body);
+        }
+        while let Some(early) = self.net(id)?.inbound.advance() {
+            recipient.on_message(self, id, &early);
+        }
+        Some(())
+    }
+
+    fn handle(&mut self, event: Event, recipient: &mut impl Recipient) -> rma_fabric::Result<()> {
+        let Some(network) = &mut self.network else { return Ok(()) };
+        let (token, outcome) = match event {
+            Event::Done(token) => (token, Ok(())),
+            Event::Failed(token, error) => (token, Err(error)),
+            Event::Lost(peer, error) => {
+                if let Some(&id) = self.by_peer.get(&peer) {
+                    self.channel(id).lose(error);
+                }
+                return Ok(());
+            }
+            Event::Received { token, len } => {
+                let slot = Slot(token as u32);
+                let buffer = network.receives.buffer(slot, len);
+                // SAFETY: the buffer is ours until it is posted again, below.
+                self.receive_frame(
+                    unsafe { std::slice::from_raw_parts(buffer.base, buffer.len) },
+                    recipient,
+                );
+                // The answer is more urgent than the buffer.
+                self.pump_all();
+                return self.network.as_ref().map_or(Ok(()), |network| network.post_receive(slot));
+            }
+        };
+        network.in_flight -= 1;
+        match Token::decode(token) {
+            Token::Transfer(ticket) => recipient.on_transfer(self, ticket, outcome),
+            Token::Message(id, slot) => {
+                slot.into_iter().for_each(|slot| network.bounce.give_back(slot));
+                outcome.unwrap_or_else(|error| self.channel(id).lose(error));
+            }
+        }
+        Ok(())
+    }
+
+    /// The endpoint itself has failed, and with it every channel that uses it.
+    #[cold]
+    fn lose_network(&mut self, error: &rma_fabric::Error) {
+        self.channels
+            .iter_mut()
+            .filter(|channel| !channel.is_on_node())
+            .for_each(|channel| channel.lose(error));
+    }
+}
+
+/// The receiving side. It is apart so that a recipient can send while it reads a message in place.
+#[derive(Default)]
+pub(crate) struct Inbox {
+    rings: Vec<(ChannelId, Receiver)>,
+    events: Vec<Event>,
+}
+
+impl Inbox {
+    /// Hands `recipient` whatever has arrived, and returns whether there was anything.
+    #[inline]
+    pub fn poll(
+        &mut self,
+        mailbox: &Mailbox,
+        board: &mut Switchboard,
+        recipient: &mut impl Recipient,
+    ) -> bool {
+        if mailbox.has_arrivals() {
+            self.welcome(mailbox, board, recipient);
+        }
+        let mut worked = false;
+        for (from, ring) in &mut self.rings {
+            for _ in 0..RING_BURST {
+                if !ring.receive(|message| recipient.on_message(board, *from, message)) {
+                    break;
+                }
+                board.pump(*from);
+                worked = true;
+            }
+        }
+        worked | (board.network.is_some() && self.poll_network(board, recipient))
+    }
+
+    #[cold]
+    fn welcome(
+        &mut self,
+        mailbox: &Mailbox,
+        board: &mut Switchboard,
+        recipient: &mut impl Recipient,
+    ) {
+        for arrival in mailbox.take_arrivals() {
+            if let Ok(card) = try_pod_read_unaligned(&arrival.introduction) {
+                let channel = board.open(&card);
+                self.rings.push((channel, arrival.receiver));
+                recipient.on_contact(board, channel);
+            }
+        }
+    }
+
+    fn poll_network(&mut self, board: &mut Switchboard, recipient: &mut impl Recipient) -> bool {
+        let Some(network) = &board.network else { return false };
+        let mut outcome = network.endpoint.fabric().poll(&mut self.events);
+        let worked = !self.events.is_empty();
+        for event in self.events.drain(..) {
+            outcome = outcome.and(board.handle(event, recipient));
+        }
+        outcome.unwrap_or_else(|error| board.lose_network(&error));
+        worked
+    }
+}
