@@ -19,6 +19,7 @@ mod bus;
 mod ofi;
 mod regions;
 mod site;
+mod verbs;
 mod world;
 
 use std::fmt;
@@ -52,6 +53,9 @@ pub enum Profile {
     Shm,
     /// libfabric's old sockets provider.
     Sockets,
+    /// Native ibverbs on an mlx5 adapter. The seed picks InfiniBand or RoCE, and the limits.
+    /// Its back end repeats lost greetings by the clock, so runs may differ after one is lost.
+    Mlx5,
 }
 
 impl Profile {
@@ -67,6 +71,7 @@ impl Profile {
         Self::TcpRxm,
         Self::Shm,
         Self::Sockets,
+        Self::Mlx5,
     ];
 
     /// A name fit for a command line or a test.
@@ -82,6 +87,7 @@ impl Profile {
             Self::TcpRxm => "tcp_rxm",
             Self::Shm => "shm",
             Self::Sockets => "sockets",
+            Self::Mlx5 => "mlx5",
         }
     }
 
@@ -115,7 +121,8 @@ impl Network {
     /// Opens an endpoint through the real back end, whatever [`Options::backend`] says.
     pub fn open(&self, options: &Options) -> Result<Box<dyn Fabric>> {
         let handle = Handle::join(&self.shared, self.profile);
-        let fabric = handle.while_opening(|| ofi::open(options))?;
+        let open = if self.profile == Profile::Mlx5 { verbs::open } else { ofi::open };
+        let fabric = handle.while_opening(|| open(options))?;
         self.shared.lock().site.name(handle.station, fabric.address());
         Ok(fabric)
     }

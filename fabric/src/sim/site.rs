@@ -29,6 +29,10 @@ pub struct Counts {
     pub reads: u64,
     /// Atomics.
     pub atomics: u64,
+    /// Calls that posted any number of the above. Only [`Mlx5`](super::Profile::Mlx5) counts them.
+    pub doorbells: u64,
+    /// Completions that were polled for the above. Only that profile counts these too.
+    pub completions: u64,
     /// Registrations.
     pub registrations: u64,
     /// The bytes that are registered now.
@@ -43,6 +47,8 @@ impl std::iter::Sum for Counts {
             writes: sum.writes + next.writes,
             reads: sum.reads + next.reads,
             atomics: sum.atomics + next.atomics,
+            doorbells: sum.doorbells + next.doorbells,
+            completions: sum.completions + next.completions,
             registrations: sum.registrations + next.registrations,
             registered_bytes: sum.registered_bytes + next.registered_bytes,
         })

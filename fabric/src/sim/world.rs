@@ -5,19 +5,21 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::site::{Site, StationId};
-use super::{Profile, ofi};
+use super::{Profile, ofi, verbs};
 
 /// Everything in one network. There is no thread of its own: work moves inside calls.
 pub struct World {
     pub site: Site,
     pub ofi: ofi::Endpoints,
+    pub verbs: verbs::Adapters,
 }
 
 pub struct Shared(Mutex<World>);
 
 impl Shared {
     pub fn new(seed: u64) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(World { site: Site::new(seed), ofi: Default::default() })))
+        let (ofi, verbs) = Default::default();
+        Arc::new(Self(Mutex::new(World { site: Site::new(seed), ofi, verbs })))
     }
 
     pub fn lock(&self) -> MutexGuard<'_, World> {

@@ -80,7 +80,7 @@ impl Endpoint {
             flush: Flush::ReadBack,
             orders_writes: true,
             atomics: if device.has_atomics() { Atomics::Adapter } else { Atomics::Absent },
-            orders_atomics: true,
+            orders_atomics: device.has_atomics(),
         };
         let mut endpoint = Self {
             connections,
@@ -101,7 +101,10 @@ impl Endpoint {
             match self_test::run(&mut endpoint, options.peer_timeout)? {
                 AtomicResults::HostOrder => {}
                 AtomicResults::Reversed => endpoint.reverses_atomics = true,
-                AtomicResults::Wrong => endpoint.limits.atomics = Atomics::Absent,
+                AtomicResults::Wrong => {
+                    (endpoint.limits.atomics, endpoint.limits.orders_atomics) =
+                        (Atomics::Absent, false)
+                }
             }
             endpoint.connections.forget_names();
         }

@@ -16,7 +16,7 @@ mod port;
 mod request;
 mod self_test;
 mod send_queue;
-mod sys;
+pub(crate) mod sys;
 
 use self::endpoint::Endpoint;
 use self::port::Port;
@@ -31,7 +31,7 @@ pub(crate) fn open(options: &Options) -> Result<Box<dyn Fabric>> {
     open_with(sys::system()?, options)
 }
 
-fn open_with(library: &'static Library, options: &Options) -> Result<Box<dyn Fabric>> {
+pub(crate) fn open_with(library: &'static Library, options: &Options) -> Result<Box<dyn Fabric>> {
     let (port, identity) = port::choose(library, options)?;
     let device = device::Device::open(port, identity, options)?;
     Ok(Box::new(Endpoint::open(device, options)?))

@@ -8,7 +8,7 @@ use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
 use crate::rig::{Rig, pattern};
 
-fn rig(profile: Profile, seed: u64, count: usize) -> (Network, Rig) {
+pub fn rig(profile: Profile, seed: u64, count: usize) -> (Network, Rig) {
     let network = Network::new(profile, seed);
     let rig = Rig::new(&|options| network.open(options), count);
     (network, rig)
@@ -33,10 +33,11 @@ fn complains(network: &Network, about: &str) -> bool {
 
 #[test]
 fn a_write_completes_before_it_is_visible() {
-    for profile in [Profile::VerbsRxm, Profile::Tcp, Profile::TcpRxm] {
+    for profile in [Profile::VerbsRxm, Profile::Tcp, Profile::TcpRxm, Profile::Mlx5] {
         punishes(profile, |_, rig| {
             let window = rig.memory(1, 8, Access::Remote);
-            rig.post(0, 1, Work::Write(Payload::Inline(&[1; 8]), window.remote));
+            let ones = rig.memory(0, 8, Access::Source).set(&[1; 8]);
+            rig.post(0, 1, Work::Write(ones.payload(), window.remote));
             rig.settle();
             window.word() == 0
         });
@@ -57,12 +58,13 @@ fn a_message_overtakes_a_write() {
 
 #[test]
 fn a_write_overtakes_a_read() {
-    for profile in [Profile::VerbsRxm, Profile::Tcp, Profile::Cxi] {
+    for profile in [Profile::VerbsRxm, Profile::Tcp, Profile::Cxi, Profile::Mlx5] {
         punishes(profile, |_, rig| {
             let (window, sink) =
                 (rig.memory(1, 8, Access::Remote), rig.memory(0, 8, Access::Local));
+            let ones = rig.memory(0, 8, Access::Source).set(&[1; 8]);
             rig.post(0, 1, Work::Read(sink.local, window.remote));
-            rig.post(0, 1, Work::Write(Payload::Inline(&[1; 8]), window.remote));
+            rig.post(0, 1, Work::Write(ones.payload(), window.remote));
             rig.flush(0, 1, window);
             rig.settle();
             sink.word() != 0
@@ -106,8 +108,11 @@ fn only_an_adapter_serves_a_target_that_does_not_poll() {
 
 #[test]
 fn an_atomic_loses_what_the_cpu_does_meanwhile() {
-    for profile in [Profile::Cxi, Profile::Opx] {
+    for profile in [Profile::Cxi, Profile::Opx, Profile::Mlx5] {
         punishes(profile, |_, rig| {
+            if rig.limits.atomics == Atomics::Absent {
+                return false;
+            }
             let (word, result) =
                 (rig.memory(1, 8, Access::Remote), rig.memory(0, 32, Access::Local));
             let token = rig.post(0, 1, Work::Atomic(Atomic::Add(1), result.local, word.remote));

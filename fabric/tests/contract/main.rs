@@ -5,6 +5,7 @@
 
 mod cases;
 mod hostility;
+mod mlx5;
 mod rig;
 
 use rma_fabric::sim::{Network, Profile};

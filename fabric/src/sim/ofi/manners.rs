@@ -129,6 +129,7 @@ pub fn of(profile: Profile) -> Manners {
             ..SOFTWARE
         },
         Profile::Tcp => TCP,
+        Profile::Mlx5 => unreachable!("it is opened through ibverbs"),
         Profile::TcpRxm => Manners {
             name: c"tcp;ofi_rxm",
             version: version(1, 17),

@@ -1,0 +1,93 @@
+//! What the ibverbs back end does beyond the contract, on the simulated adapter.
+
+use std::time::Duration;
+
+use rma_fabric::sim::{Network, Profile};
+use rma_fabric::*;
+
+use crate::hostility::rig;
+use crate::rig::{Rig, pattern};
+
+/// Each network has its own link layer, limits, lost greetings and address timeouts.
+#[test]
+fn all_pairs_connect_on_every_kind_of_network() {
+    const NODES: usize = 4;
+    for seed in 0..48 {
+        let (network, mut rig) = rig(Profile::Mlx5, seed, NODES);
+        let notes = [0, 1, 2, 3].map(|node| rig.memory(node, 1, Access::Source));
+        (0..NODES).for_each(|node| rig.listen(node, 1));
+        let mut left: Vec<_> = (0..NODES * NODES).map(|n| (n / NODES, n % NODES)).collect();
+        rig.until("connection", |rig| {
+            left.retain(|&(from, to)| {
+                rig.try_post(from, to, Work::Send(notes[from].payload()), false).is_none()
+            });
+            left.is_empty()
+        });
+        rig.settle();
+        rig.until("message", |rig| (0..NODES).all(|node| rig.node(node).inbox.len() == NODES));
+        assert_eq!(network.violations(), [""; 0], "seed {seed}");
+    }
+}
+
+/// Inline writes are signalled only now and then, and the last ones by a marker.
+#[test]
+fn unsignalled_writes_overflow_no_queue_and_all_complete() {
+    for seed in 0..16 {
+        let (network, mut rig) = rig(Profile::Mlx5, seed, 3);
+        let bytes = pattern(3, 1000);
+        let source = rig.memory(0, bytes.len(), Access::Source).set(&bytes);
+        let windows = [1, 2].map(|node| (node, rig.memory(node, bytes.len(), Access::Remote)));
+        for at in 0..bytes.len() {
+            let payload = match rig.limits.inline_size {
+                0 => source.part(at, 1).payload(),
+                _ => Payload::Inline(&bytes[at..=at]),
+            };
+            for (node, window) in windows {
+                rig.post(0, node, Work::Write(payload, window.part(at, 1).remote));
+            }
+        }
+        rig.settle();
+        let counts = network.counts();
+        assert!(
+            rig.limits.inline_size == 0 || counts.completions < counts.writes / 4,
+            "{counts:?}"
+        );
+        for (node, window) in windows {
+            rig.flush(0, node, window);
+            assert!(window.bytes() == bytes);
+        }
+        assert_eq!(network.violations(), [""; 0], "seed {seed}");
+    }
+}
+
+/// A failure completes every request, signalled or not, which the completion queue must hold.
+#[test]
+fn full_queues_to_dead_peers_fail_without_an_overrun() {
+    for seed in 0..16 {
+        let (network, mut rig) = rig(Profile::Mlx5, seed, 4);
+        let source = rig.memory(0, 8, Access::Source);
+        let windows = [1, 2, 3].map(|node| (node, rig.memory(node, 8, Access::Remote)));
+        windows.iter().for_each(|&(node, window)| rig.flush(0, node, window));
+        let mut tokens = Vec::new();
+        for (node, window) in windows {
+            network.kill(rig.node(node).fabric.address());
+            let write = Work::Write(source.payload(), window.remote);
+            tokens.extend(std::iter::from_fn(|| rig.try_post(0, node, write, true)));
+        }
+        let _ = rig.node(0).fabric.arm();
+        rig.until("failure", |rig| tokens.iter().all(|token| rig.failed.contains_key(token)));
+        assert_eq!(network.violations(), [""; 0], "seed {seed}");
+    }
+}
+
+#[test]
+fn a_peer_that_never_answers_a_greeting_is_lost_in_time() {
+    let network = Network::new(Profile::Mlx5, 0);
+    let peer_timeout = Duration::from_millis(200);
+    let mut rig =
+        Rig::new(&|options| network.open(&Options { peer_timeout, ..options.clone() }), 2);
+    let peer = rig.peer(0, 1);
+    rig.close(1);
+    rig.node(0).fabric.probe(peer);
+    rig.until("loss", |rig| rig.node(0).lost == [peer]);
+}
