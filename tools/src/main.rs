@@ -1,5 +1,6 @@
 //! The `rma` command.
 
+mod bench;
 mod run;
 
 use std::process::ExitCode;
@@ -12,11 +13,14 @@ use clap::Parser;
 enum Command {
     /// Start ranks on this machine
     Run(run::Args),
+    /// Measure latency and bandwidth
+    Bench(bench::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(args) => run::run(args),
+        Command::Bench(args) => bench::run(args),
     };
     outcome.unwrap_or_else(|error| {
         run::say(format_args!("{error:#}"));

@@ -75,7 +75,6 @@ pub fn run(Args { options, first }: Args) -> Result<ExitCode> {
 
 /// The command that runs this executable with `args` on `ranks` ranks of this machine. Add
 /// variables or capture its output as with any other.
-#[allow(dead_code)]
 pub fn own_ranks(
     ranks: usize,
     args: impl IntoIterator<Item = impl Into<OsString>>,
@@ -89,7 +88,6 @@ pub fn own_ranks(
 }
 
 /// Runs this very command line on `ranks` ranks with further variables, and returns its status.
-#[allow(dead_code)]
 pub fn relaunch(ranks: usize, variables: &[(&str, &str)]) -> Result<ExitCode> {
     let mut command = own_ranks(ranks, std::env::args_os().skip(1))?;
     let status = command.envs(variables.iter().copied()).status();

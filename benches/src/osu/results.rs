@@ -1,0 +1,129 @@
+//! Results, and the JSON that they are kept in.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::Plan;
+
+/// Grows when a field is removed or changes its meaning.
+const FORMAT: u64 = 1;
+
+/// Everything that one command measured.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    format: u64,
+    /// The engine's version.
+    pub version: String,
+    /// One for each benchmark and element type.
+    pub series: Vec<Series>,
+}
+
+/// One benchmark's figures.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Series {
+    /// What was run.
+    #[serde(flatten)]
+    pub plan: Plan,
+    /// What carried the traffic.
+    pub transport: String,
+    /// `us` or `MB/s`.
+    pub unit: String,
+    /// One for each size.
+    pub points: Vec<Point>,
+}
+
+/// The figures for one size.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Point {
+    /// Bytes per operation.
+    pub size: usize,
+    /// The latency or bandwidth.
+    pub value: f64,
+    /// How many iterations were timed.
+    pub iterations: u64,
+    /// The protocol that carried most of the bytes.
+    pub protocol: String,
+    /// The same work without the engine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub floor: Option<FloorPoint>,
+    /// Whether the data was right, if it was checked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub valid: Option<bool>,
+    /// The value at each percentile of single iterations.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub percentiles: BTreeMap<u8, f64>,
+}
+
+/// What the bare machine or transport achieved.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FloorPoint {
+    /// What it did.
+    pub name: String,
+    /// Its latency or bandwidth.
+    pub value: f64,
+}
+
+impl Report {
+    pub(super) fn new(series: Vec<Series>) -> Self {
+        Self { format: FORMAT, version: env!("CARGO_PKG_VERSION").into(), series }
+    }
+
+    /// Whether no validation failed.
+    pub fn is_valid(&self) -> bool {
+        self.series.iter().flat_map(|series| &series.points).all(|p| p.valid != Some(false))
+    }
+
+    /// The report as JSON.
+    pub fn to_json(&self) -> Result<String> {
+        Ok(serde_json::to_string_pretty(self)?)
+    }
+
+    /// Reads what [`to_json`](Self::to_json) wrote.
+    pub fn read(path: &Path) -> Result<Self> {
+        let report =
+            std::fs::read_to_string(path).map_err(Into::into).and_then(|t| Self::parse(&t));
+        report.with_context(|| format!("cannot read results from {}", path.display()))
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let json: serde_json::Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+        let format = json["format"].as_u64().context("it has no format version")?;
+        ensure!(format == FORMAT, "it has format {format}, and this version reads {FORMAT}");
+        let report: Self = serde_json::from_value(json)?;
+        for Point { size, value, .. } in report.series.iter().flat_map(|series| &series.points) {
+            let is_plausible = *size > 0 && (1e-9..1e15).contains(value);
+            ensure!(is_plausible, "it holds the impossible figure {value} at size {size}");
+        }
+        Ok(report)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SAVED: &str = r#"{"format": 1, "version": "0.1.0", "series": [{
+        "benchmark": "put_bw", "window": "create", "sync": "lock_all", "datatype": "mpi_char",
+        "burst": 64, "transport": "shared memory", "unit": "MB/s", "points": [
+            {"size": 8, "value": 2.5, "iterations": 9, "protocol": "eager", "valid": false,
+             "percentiles": {"99": 3.0}}]}]}"#;
+
+    #[test]
+    fn format_1_is_read_and_written() {
+        let report = Report::parse(SAVED).unwrap();
+        assert!(!report.is_valid());
+        let json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
+        assert_eq!(json(&report.to_json().unwrap()), json(SAVED));
+    }
+
+    #[test]
+    fn other_files_are_refused() {
+        let refusal = |text: &str| Report::parse(text).unwrap_err().to_string();
+        assert!(refusal(r#"{"format": 2}"#).contains("format 2"));
+        assert!(refusal("[]").contains("no format version"));
+        assert!(refusal(&SAVED.replace("2.5", "-1")).contains("-1 at size 8"));
+    }
+}
