@@ -5,6 +5,7 @@
 
 mod cases;
 mod hostility;
+mod intruders;
 mod mlx5;
 mod rig;
 
