@@ -88,13 +88,27 @@ impl Drop for Victim {
     }
 }
 
-#[test]
-fn a_stopped_process_is_not_lost_but_a_killed_one_is() {
+fn stop_and_kill() {
     let mut victim = Victim::start();
     victim.signal(Signal::STOP);
     assert_eq!(victim.loss_within(2 * TIMEOUT), None);
     victim.signal(Signal::KILL);
     assert!(victim.loss_within(20 * TIMEOUT).unwrap().contains("has ended"));
+}
+
+#[test]
+fn a_stopped_process_is_not_lost_but_a_killed_one_is() {
+    stop_and_kill();
+}
+
+/// Like Omni-Path's providers, shm has no IP address and never fails a read from a dead peer.
+#[test]
+fn a_killed_process_is_lost_where_the_provider_would_wait_for_ever() {
+    let script = "ip link set lo up && mount -t tmpfs none /dev/shm && exec \"$@\"";
+    let variables = ["FI_PROVIDER=shm", "FI_SHM_DISABLE_CMA=1"];
+    if is_alone(&[&variables[..], &["unshare", "-rmn", "sh", "-c", script, "sh"]].concat()) {
+        stop_and_kill();
+    }
 }
 
 #[test]

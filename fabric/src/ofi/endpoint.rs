@@ -2,17 +2,19 @@
 
 use std::collections::HashMap;
 use std::mem::MaybeUninit;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::ptr::{NonNull, null_mut};
+use std::net::IpAddr;
+use std::ptr::null_mut;
+
+use bytemuck::{bytes_of, pod_read_unaligned};
 
 use super::info::Info;
 use super::library::{Library, text};
+use super::liveness::{Beacon, Liveness, Pulse};
 use super::objects::Objects;
 use super::process::Snapshot;
 use super::provider::{ACCESS_ORDER, ATOMIC_ORDER, Class, Provider, WRITE_ORDER};
 use super::requests::{INLINE_SIZE, Purpose, Requests};
 use super::sys::*;
-use super::watch::Watch;
 use crate::*;
 
 /// The most transmits, and the most receives, that are outstanding at once.
@@ -20,39 +22,16 @@ const DEPTH: usize = 256;
 /// The most completions that one poll takes.
 const BATCH: usize = 64;
 
-/// How peers can check on an endpoint: the IP address and port of its [`Watch`], or the address
-/// and key of a word to read. An endpoint's address is its provider's name and then this.
-type Beacon = [u8; 18];
-
-enum Liveness {
-    /// Where the provider runs over IP, and would retry a lost connection for ever.
-    Kernel(Watch),
-    /// Elsewhere the fabric fails a read from a dead peer. Peers read the first word, and our
-    /// own probes land in the second.
-    Read { words: NonNull<[u64; 2]>, descriptor: usize },
-}
-
-impl Drop for Liveness {
-    fn drop(&mut self) {
-        if let Self::Read { words, .. } = self {
-            // SAFETY: leaked by `Endpoint::open`; its region has been closed.
-            drop(unsafe { Box::from_raw(words.as_ptr()) });
-        }
-    }
-}
-
 struct Contact {
     address: fi_addr_t,
-    beacon: Beacon,
-    probing: bool,
-    lost: bool,
+    pulse: Pulse,
 }
 
 pub struct Endpoint {
     /// First, so that the provider lets go of the other fields before they are freed.
     objects: Objects,
     requests: Requests,
-    liveness: Option<Liveness>,
+    liveness: Liveness,
     limits: Limits,
     address: Vec<u8>,
     contacts: Vec<Contact>,
@@ -75,6 +54,7 @@ impl Endpoint {
         provider: &'static Provider,
         mut info: Info,
         options: &Options,
+        guess_ip: fn() -> Option<IpAddr>,
     ) -> Result<Self> {
         if provider.takes_job_key && options.job_key != [0; 16] {
             info.set_job_key(&options.job_key);
@@ -92,7 +72,7 @@ impl Endpoint {
             address: objects.name(200 - size_of::<Beacon>())?,
             objects,
             requests: Requests::new(transmits, receives, send_level, write_level),
-            liveness: None,
+            liveness: Liveness::new(),
             contacts: Vec::new(),
             peers: HashMap::new(),
             events: Vec::new(),
@@ -101,41 +81,24 @@ impl Endpoint {
         };
         let (base, len) = endpoint.requests.memory();
         // SAFETY: the requests outlive the objects.
-        let region =
-            unsafe { endpoint.objects.register(base, len, Access::Source, random_key()?) }?;
+        let region = unsafe { endpoint.objects.register_own(base, len, Access::Source) }?;
         endpoint.requests.descriptor = Some(region.descriptor);
-        let beacon = endpoint.light_beacon(options)?;
-        endpoint.address.extend(beacon);
+        let guess = || provider.retries_for_ever.then(guess_ip).flatten();
+        // SAFETY: so does the liveness.
+        let beacon =
+            unsafe { endpoint.liveness.light_beacon(&mut endpoint.objects, guess, options) }?;
+        endpoint.address.extend(bytes_of(&beacon));
         Ok(endpoint)
     }
 
-    fn light_beacon(&mut self, options: &Options) -> Result<Beacon> {
-        let mut beacon = Beacon::default();
-        if let Some(ip) = self.objects.info.ip() {
-            let ip = if options.one_machine { Ipv4Addr::LOCALHOST.into() } else { ip };
-            let failed = |error| Error::Transport(format!("cannot listen on {ip}: {error}"));
-            let watch = Watch::new(ip, options.peer_timeout).map_err(failed)?;
-            let (ip, port) = match watch.address().map_err(failed)? {
-                SocketAddr::V4(address) => (address.ip().to_ipv6_mapped(), address.port()),
-                SocketAddr::V6(address) => (*address.ip(), address.port()),
-            };
-            beacon[..16].copy_from_slice(&ip.octets());
-            beacon[16..].copy_from_slice(&port.to_le_bytes());
-            self.liveness = Some(Liveness::Kernel(watch));
-        } else {
-            let key = random_key()?;
-            let words = NonNull::from(Box::leak(Box::new([0_u64; 2])));
-            self.liveness = Some(Liveness::Read { words, descriptor: 0 });
-            // SAFETY: `liveness` outlives the objects.
-            let region =
-                unsafe { self.objects.register(words.as_ptr().cast(), 16, Access::Remote, key) }?;
-            if let Some(Liveness::Read { descriptor, .. }) = &mut self.liveness {
-                *descriptor = region.descriptor;
-            }
-            beacon[..8].copy_from_slice(&region.remote.address.to_le_bytes());
-            beacon[8..16].copy_from_slice(&region.remote.key.to_le_bytes());
+    /// Notes the peers that the watch has lost, for the next poll to report.
+    #[inline]
+    fn look_at_watch(&mut self) {
+        if let Some(watch) = &mut self.liveness.watch {
+            watch.look(|peer, why| {
+                lose(&mut self.contacts, peer, Error::Transport(why), &mut self.events);
+            });
         }
-        Ok(beacon)
     }
 
     /// Takes the error at the head of the completion queue.
@@ -202,17 +165,19 @@ impl Fabric for Endpoint {
             return Ok(peer);
         }
         let (found, expected) = (address.len(), self.address.len());
-        let Some((name, &beacon)) = address.split_last_chunk().filter(|_| found == expected) else {
+        if found != expected {
             return Err(Error::Transport(format!(
                 "a peer's address has {found} bytes, but those of {} on {} have {expected}",
                 self.limits.name, self.limits.device
             )));
-        };
+        }
+        let (name, beacon) = address.split_at(found - size_of::<Beacon>());
         let _snapshot = self.guards_connect.then(Snapshot::take);
         // SAFETY: the name is as long as ours.
         let inserted = unsafe { self.objects.insert(name) }?;
         let peer = Peer(self.contacts.len() as u32);
-        self.contacts.push(Contact { address: inserted, beacon, probing: false, lost: false });
+        self.contacts
+            .push(Contact { address: inserted, pulse: Pulse::new(pod_read_unaligned(beacon)) });
         self.peers.insert(address.into(), peer);
         Ok(peer)
     }
@@ -236,7 +201,7 @@ impl Fabric for Endpoint {
     unsafe fn post(&mut self, peer: Peer, work: Work<'_>, token: u64, _: bool) -> Result<Posted> {
         let contact = &self.contacts[peer.0 as usize];
         let code = match work {
-            _ if contact.lost => -libc::EHOSTUNREACH,
+            _ if contact.pulse.is_lost => -libc::EHOSTUNREACH,
             Work::Atomic(..) if self.limits.atomics == Atomics::Absent => -libc::EOPNOTSUPP,
             // SAFETY: the caller's promise; the address came from this endpoint's vector.
             _ => unsafe {
@@ -268,7 +233,9 @@ impl Fabric for Endpoint {
                     // SAFETY: as above.
                     events.push(Event::Received { token, len: unsafe { (*entry).len } });
                 }
-                Some(Purpose::Probe(peer)) => self.contacts[peer.0 as usize].probing = false,
+                Some(Purpose::Probe(peer)) => {
+                    self.liveness.read_finished(peer, &mut self.contacts[peer.0 as usize].pulse)
+                }
                 None => {}
             }
         }
@@ -278,11 +245,7 @@ impl Fabric for Endpoint {
                 code if code == FI_EAVAIL as i32 => self.take_error(events)?,
                 code => return Err(self.objects.library.error("fi_cq_read", code)),
             }
-            if let Some(Liveness::Kernel(watch)) = &mut self.liveness {
-                watch.look(|peer, why| {
-                    lose(&mut self.contacts, peer, Error::Transport(why), events)
-                });
-            }
+            self.look_at_watch();
         }
         if !self.events.is_empty() {
             events.append(&mut self.events);
@@ -302,52 +265,31 @@ impl Fabric for Endpoint {
     }
 
     fn probe(&mut self, peer: Peer) {
-        let contact = &mut self.contacts[peer.0 as usize];
-        if contact.lost || contact.probing {
+        let Contact { address, pulse } = &mut self.contacts[peer.0 as usize];
+        if pulse.is_lost {
             return;
         }
-        let [place @ .., low, high] = contact.beacon;
-        match self.liveness.as_mut().expect("set by `open`") {
-            Liveness::Kernel(watch) => {
-                let ip = Ipv6Addr::from(place).to_canonical();
-                watch.ask(peer, SocketAddr::new(ip, u16::from_le_bytes([low, high])));
-                watch.look(|peer, why| {
-                    lose(&mut self.contacts, peer, Error::Transport(why), &mut self.events);
-                });
-            }
-            Liveness::Read { words, descriptor } => {
-                let place = u128::from_le_bytes(place);
-                let remote = Remote { address: place as u64, key: (place >> 64) as u64 };
-                let base = words.as_ptr().cast::<u8>().wrapping_add(8);
-                let read =
-                    Work::Read(Local { base, len: 8, descriptor: Some(*descriptor) }, remote);
-                let endpoint = self.objects.endpoint.get();
-                // SAFETY: the word outlives the endpoint, and nobody looks at it.
-                match -unsafe {
-                    self.requests.transmit(endpoint, contact.address, read, Purpose::Probe(peer))
-                } {
-                    0 => contact.probing = true,
-                    FI_EAGAIN | FI_ENOMEM => {}
-                    code => {
-                        let error = self.objects.library.error("probing it", code);
-                        lose(&mut self.contacts, peer, error, &mut self.events);
-                    }
+        if let Some(read) = self.liveness.probe(peer, pulse) {
+            let endpoint = self.objects.endpoint.get();
+            // SAFETY: the read's buffer outlives the endpoint, and nobody looks at it.
+            match -unsafe { self.requests.transmit(endpoint, *address, read, Purpose::Probe(peer)) }
+            {
+                0 => pulse.read_started(),
+                FI_EAGAIN | FI_ENOMEM => {}
+                code => {
+                    let error = self.objects.library.error("probing it", code);
+                    lose(&mut self.contacts, peer, error, &mut self.events);
                 }
             }
         }
+        self.look_at_watch();
     }
 }
 
 fn lose(contacts: &mut [Contact], peer: Peer, error: Error, events: &mut Vec<Event>) {
-    contacts[peer.0 as usize].lost = true;
-    events.push(Event::Lost(peer, error));
-}
-
-fn random_key() -> Result<u64> {
-    let mut key = [0; 8];
-    rustix::rand::getrandom(&mut key, rustix::rand::GetRandomFlags::empty())
-        .map_err(|error| Error::Transport(format!("no random numbers for a key: {error}")))?;
-    Ok(u64::from_ne_bytes(key))
+    if !std::mem::replace(&mut contacts[peer.0 as usize].pulse.is_lost, true) {
+        events.push(Event::Lost(peer, error));
+    }
 }
 
 fn limits(objects: &Objects, provider: &Provider, receive_depth: usize) -> Limits {

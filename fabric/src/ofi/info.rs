@@ -134,20 +134,9 @@ impl Info {
         // SAFETY: `src_addr` is null or holds an address in `addr_format`.
         unsafe {
             let fi_info { addr_format, src_addr, .. } = *self.raw;
-            if src_addr.is_null() || !(FI_SOCKADDR..=FI_SOCKADDR_IN6).contains(&addr_format) {
-                return None;
-            }
-            match i32::from((*src_addr.cast::<libc::sockaddr>()).sa_family) {
-                libc::AF_INET => {
-                    let bits = (*src_addr.cast::<libc::sockaddr_in>()).sin_addr.s_addr;
-                    Some(Ipv4Addr::from(bits.to_ne_bytes()).into())
-                }
-                libc::AF_INET6 => {
-                    let octets = (*src_addr.cast::<libc::sockaddr_in6>()).sin6_addr.s6_addr;
-                    Some(Ipv6Addr::from(octets).into())
-                }
-                _ => None,
-            }
+            (FI_SOCKADDR..=FI_SOCKADDR_IN6)
+                .contains(&addr_format)
+                .then(|| ip_of(src_addr.cast()))?
         }
     }
 
@@ -201,13 +190,36 @@ impl Info {
     pub fn rank(&self, options: &Options) -> impl Ord + use<> {
         let device = self.device();
         let loopback = self.ip().is_some_and(|ip| ip.is_loopback());
-        let bridge = interface(&device.name).join("bridge").exists();
         let version_6 = self.ip().is_some_and(|ip| ip.is_ipv6());
         // Hosts must agree on the IP network, so only adapters are chosen by distance.
         let far = !self.is_interface(&device.name)
             && options.numa_node.is_some_and(|node| device.numa_node != Some(node));
-        (loopback != options.one_machine, bridge, version_6, far)
+        (loopback != options.one_machine, is_bridge(&device.name), version_6, far)
     }
+}
+
+/// # Safety
+/// `address` is null or a whole socket address.
+pub unsafe fn ip_of(address: *const libc::sockaddr) -> Option<IpAddr> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match i32::from(address.as_ref()?.sa_family) {
+            libc::AF_INET => {
+                let bits = (*address.cast::<libc::sockaddr_in>()).sin_addr.s_addr;
+                Some(Ipv4Addr::from(bits.to_ne_bytes()).into())
+            }
+            libc::AF_INET6 => {
+                let octets = (*address.cast::<libc::sockaddr_in6>()).sin6_addr.s6_addr;
+                Some(Ipv6Addr::from(octets).into())
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Bridges mostly lead to containers, and have the same address on every host.
+pub fn is_bridge(name: &str) -> bool {
+    interface(name).join("bridge").exists()
 }
 
 fn interface(name: &str) -> PathBuf {

@@ -3,6 +3,7 @@
 mod endpoint;
 mod info;
 pub(crate) mod library;
+mod liveness;
 mod objects;
 mod process;
 pub(crate) mod provider;
@@ -10,6 +11,7 @@ mod requests;
 pub(crate) mod sys;
 mod watch;
 
+use std::net::IpAddr;
 use std::{env, fs};
 
 use endpoint::Endpoint;
@@ -29,14 +31,16 @@ pub(crate) fn open(options: &Options, class: Option<Class>) -> Result<Box<dyn Fa
         Some(class) => provider.class == class,
         None => provider.class != Class::OnRequest || provider_is_named(),
     };
-    open_in(library, options, wanted)
+    open_in(library, options, wanted, watch::guess_ip)
 }
 
-/// Opens the first of the `wanted` providers that has a suitable device.
+/// Opens the first of the `wanted` providers that has a suitable device. `guess_ip` says where
+/// this host's kernel can be asked, for providers that do not tell.
 pub(crate) fn open_in(
     library: Library,
     options: &Options,
     wanted: impl Fn(&Provider) -> bool,
+    guess_ip: fn() -> Option<IpAddr>,
 ) -> Result<Box<dyn Fabric>> {
     let mut rejected = Vec::new();
     for provider in PROVIDERS {
@@ -55,7 +59,7 @@ pub(crate) fn open_in(
                 device.active && named.as_ref().is_none_or(|name| is_called(&device, name))
             });
         if let Some(info) = usable.into_iter().min_by_key(|info| info.rank(options)) {
-            return Ok(Box::new(Endpoint::open(library, provider, info, options)?));
+            return Ok(Box::new(Endpoint::open(library, provider, info, options, guess_ip)?));
         }
         rejected.extend(others.iter().map(Info::device));
     }

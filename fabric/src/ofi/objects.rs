@@ -209,6 +209,23 @@ impl Objects {
         Ok(Region { handle: self.registered, descriptor, remote: Remote { address, key } })
     }
 
+    /// Registers memory of the back end's own, under a random key.
+    ///
+    /// # Safety
+    /// The memory outlives `self`.
+    pub unsafe fn register_own(
+        &mut self,
+        base: *mut u8,
+        len: usize,
+        access: Access,
+    ) -> Result<Region> {
+        let mut key = [0; 8];
+        rustix::rand::getrandom(&mut key, rustix::rand::GetRandomFlags::empty())
+            .map_err(|error| Error::Transport(format!("no random numbers for a key: {error}")))?;
+        // SAFETY: the caller's promise.
+        unsafe { self.register(base, len, access, u64::from_ne_bytes(key)) }
+    }
+
     pub fn deregister(&mut self, region: Region) {
         self.regions.remove(&region.handle);
     }

@@ -50,6 +50,8 @@ pub struct Provider {
     pub registration_flags: u64,
     /// Whether it takes the job's key as the endpoint's authorisation key.
     pub takes_job_key: bool,
+    /// Whether work for a dead peer may never fail.
+    pub retries_for_ever: bool,
 }
 
 /// What the manual pages promise of any provider.
@@ -66,6 +68,7 @@ const PORTABLE: Provider = Provider {
     wakes: false,
     registration_flags: 0,
     takes_job_key: false,
+    retries_for_ever: true,
 };
 
 const NATIVE: Provider = Provider { class: Class::Native, ..PORTABLE };
@@ -114,10 +117,17 @@ pub const PROVIDERS: &[Provider] = &[
         atomics: Atomics::Adapter,
         offloads_rma: true,
         pins_memory: true,
+        retries_for_ever: false,
         ..NATIVE
     },
     // Whether efa's adapter or its software serves RMA depends on both ends' hardware.
-    Provider { name: c"efa", pins_memory: true, message_size: 8 << 10, ..NATIVE },
+    Provider {
+        name: c"efa",
+        pins_memory: true,
+        message_size: 8 << 10,
+        retries_for_ever: false,
+        ..NATIVE
+    },
     Provider { name: c"opx", order: ATOMIC_ORDER, message_size: 8 << 10, ..NATIVE },
     PSM2,
     with_atomics(VERBS, Flush::ReadBack),
@@ -158,6 +168,9 @@ pub fn library_variables(options: &Options) -> Vec<(&'static str, String)> {
         ("FI_MR_CACHE_MAX_COUNT", "0".into()),
         // rxm sizes its internal completion queue by this.
         ("FI_UNIVERSE_SIZE", options.peers.max(256).to_string()),
+        // These abort the process if a peer takes longer to accept a connection.
+        ("FI_PSM2_CONN_TIMEOUT", options.peer_timeout.as_secs().clamp(5, 86_400).to_string()),
+        ("FI_PSM3_CONN_TIMEOUT", options.peer_timeout.as_secs().clamp(30, 86_400).to_string()),
     ];
     variables.extend(options.gid_index.map(|index| ("FI_VERBS_GID_IDX", index.to_string())));
     variables

@@ -12,7 +12,10 @@ use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SocketFlags, SocketType, sockopt};
+use rustix::time::{ClockId, clock_gettime};
 
+use super::info::{ip_of, is_bridge};
+use super::library::text;
 use crate::Peer;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -24,7 +27,8 @@ pub struct Watch {
     watched: HashMap<Peer, Watched>,
     /// How long a kernel may be silent.
     patience: Duration,
-    next_look: Instant,
+    /// By [`coarse_time`].
+    next_look: Duration,
 }
 
 struct Watched {
@@ -44,11 +48,11 @@ impl Watch {
         net::listen(&listener, i32::MAX)?;
         // The rest of the timeout covers the keep-alive timer and the gap between probes.
         let patience = timeout.saturating_sub(3 * SECOND).max(timeout / 2);
-        Ok(Self { listener, watched: HashMap::new(), patience, next_look: Instant::now() })
+        Ok(Self { listener, watched: HashMap::new(), patience, next_look: Duration::ZERO })
     }
 
-    pub fn address(&self) -> io::Result<SocketAddr> {
-        self.listener.local_addr()
+    pub fn port(&self) -> io::Result<u16> {
+        Ok(self.listener.local_addr()?.port())
     }
 
     /// Watches `peer` until nobody has asked about it for a while.
@@ -56,21 +60,24 @@ impl Watch {
         let asked = Instant::now();
         let new = Watched { address, socket: None, asked, failing: None };
         self.watched.entry(peer).or_insert(new).asked = asked;
-        self.next_look = asked;
+        self.next_look = Duration::ZERO;
+    }
+
+    pub fn forget(&mut self, peer: Peer) {
+        self.watched.remove(&peer);
     }
 
     /// Reports the peers that are lost, and why. Mostly just reads the clock.
     #[inline]
     pub fn look(&mut self, lost: impl FnMut(Peer, String)) {
-        let now = Instant::now();
-        if now >= self.next_look {
-            self.look_now(now, lost);
+        if coarse_time() >= self.next_look {
+            self.look_now(Instant::now(), lost);
         }
     }
 
     #[cold]
     fn look_now(&mut self, now: Instant, mut lost: impl FnMut(Peer, String)) {
-        self.next_look = now + PERIOD;
+        self.next_look = coarse_time() + PERIOD;
         // Bounded, so that a flood of connections cannot hold the caller here.
         self.listener.incoming().take(256).map_while(Result::ok).for_each(drop);
         let patience = self.patience;
@@ -81,6 +88,30 @@ impl Watch {
                 false
             }
         });
+    }
+}
+
+/// Good to a few milliseconds, and several times cheaper than [`Instant::now`].
+#[inline]
+fn coarse_time() -> Duration {
+    let time = clock_gettime(ClockId::MonotonicCoarse);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// The IPv4 address at which other hosts most likely reach this one.
+pub fn guess_ip() -> Option<IpAddr> {
+    const RUNNING: u32 = (libc::IFF_UP | libc::IFF_RUNNING) as u32;
+    let mut first = std::ptr::null_mut();
+    // SAFETY: the list is as getifaddrs(3) describes it, and is freed after its last use.
+    unsafe {
+        (libc::getifaddrs(&mut first) == 0).then_some(())?;
+        let addresses = std::iter::successors(first.as_ref(), |entry| entry.ifa_next.as_ref())
+            .filter(|entry| entry.ifa_flags & RUNNING == RUNNING)
+            .filter_map(|entry| Some((ip_of(entry.ifa_addr)?, text(entry.ifa_name))));
+        let best =
+            addresses.min_by_key(|(ip, name)| (ip.is_ipv6(), ip.is_loopback(), is_bridge(name)));
+        libc::freeifaddrs(first);
+        best.map(|(ip, _)| ip).filter(IpAddr::is_ipv4)
     }
 }
 

@@ -15,6 +15,7 @@ pub use endpoint::Endpoints;
 
 use super::world::Handle;
 use crate::ofi::library::Library;
+use crate::ofi::provider::Provider;
 use crate::ofi::{Class, open_in};
 use crate::{Fabric, Options, Result};
 
@@ -29,5 +30,7 @@ pub fn open(options: &Options) -> Result<Box<dyn Fabric>> {
         fabric: objects::open_fabric,
         strerror: discovery::strerror,
     };
-    open_in(library, options, |provider| provider.class != Class::OnRequest || manners.on_request)
+    let wanted = |provider: &Provider| provider.class != Class::OnRequest || manners.on_request;
+    // There is no kernel to ask here, so work for a dead peer fails under every profile.
+    open_in(library, options, wanted, || None)
 }

@@ -1,0 +1,126 @@
+//! Finding out whether a peer still exists, with no help from its process.
+//!
+//! efa and cxi fail a read from a dead peer. Providers over IP retry a lost connection for ever,
+//! so there the peer's kernel is asked instead. Omni-Path's providers retry for ever too and have
+//! no IP address, so we guess one; since the guess may be wrong, the kernel is asked only about a
+//! peer that has long left a read unanswered.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::ptr::NonNull;
+use std::time::{Duration, Instant};
+
+use bytemuck::{Pod, Zeroable};
+
+use super::objects::Objects;
+use super::watch::Watch;
+use crate::{Access, Error, Local, Options, Peer, Remote, Result, Work};
+
+/// How peers can check on an endpoint. It ends the endpoint's address.
+#[repr(C, packed)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Beacon {
+    /// Where its [`Watch`] listens. The port is 0 if it has none.
+    ip: [u8; 16],
+    port: u16,
+    /// A word to read.
+    address: u64,
+    key: u64,
+}
+
+/// What is known of one peer.
+pub struct Pulse {
+    beacon: Beacon,
+    /// Since when a read has been refused or under way.
+    silent_since: Option<Instant>,
+    is_reading: bool,
+    pub is_lost: bool,
+}
+
+impl Pulse {
+    pub fn new(beacon: Beacon) -> Self {
+        Self { beacon, silent_since: None, is_reading: false, is_lost: false }
+    }
+
+    /// The read that [`Liveness::probe`] gave has been posted.
+    pub fn read_started(&mut self) {
+        (self.is_reading, self.silent_since) = (true, Some(Instant::now()));
+    }
+}
+
+pub struct Liveness {
+    pub watch: Option<Watch>,
+    /// Peers read the first word, and our own reads land in the second.
+    words: NonNull<[u64; 2]>,
+    /// The descriptor of `words`, if peers are probed by reading.
+    descriptor: Option<usize>,
+    /// How long a read may go unanswered before the peer's kernel is asked.
+    grace: Duration,
+}
+
+impl Liveness {
+    pub fn new() -> Self {
+        let words = NonNull::from(Box::leak(Box::new([0; 2])));
+        Self { watch: None, words, descriptor: None, grace: Duration::ZERO }
+    }
+
+    /// Lets peers check on the endpoint. `guess` is for a provider without an address of its own.
+    ///
+    /// # Safety
+    /// `self` outlives `objects`.
+    pub unsafe fn light_beacon(
+        &mut self,
+        objects: &mut Objects,
+        guess: impl FnOnce() -> Option<IpAddr>,
+        options: &Options,
+    ) -> Result<Beacon> {
+        let (mut beacon, own) = (Beacon::zeroed(), objects.info.ip());
+        if own.is_none() {
+            // SAFETY: the caller's promise.
+            let region =
+                unsafe { objects.register_own(self.words.as_ptr().cast(), 16, Access::Remote) }?;
+            (beacon.address, beacon.key) = (region.remote.address, region.remote.key);
+            (self.descriptor, self.grace) = (Some(region.descriptor), options.peer_timeout / 2);
+        }
+        if let Some(ip) = own.or_else(guess) {
+            let ip = if options.one_machine { Ipv4Addr::LOCALHOST.into() } else { ip };
+            let failed = |error| Error::Transport(format!("cannot listen on {ip}: {error}"));
+            let watch = Watch::new(ip, options.peer_timeout - self.grace).map_err(failed)?;
+            beacon.port = watch.port().map_err(failed)?;
+            beacon.ip = match ip {
+                IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
+                IpAddr::V6(ip) => ip.octets(),
+            };
+            self.watch = Some(watch);
+        }
+        Ok(beacon)
+    }
+
+    /// Takes the next step in checking on a peer, and returns the read to post, if one is due.
+    /// Its buffer lives as long as `self`.
+    pub fn probe(&mut self, peer: Peer, pulse: &mut Pulse) -> Option<Work<'static>> {
+        let Beacon { ip, port, address, key } = pulse.beacon;
+        let is_overdue =
+            pulse.silent_since.get_or_insert_with(Instant::now).elapsed() >= self.grace;
+        if let Some(watch) = self.watch.as_mut().filter(|_| is_overdue && port != 0) {
+            watch.ask(peer, SocketAddr::new(Ipv6Addr::from(ip).to_canonical(), port));
+        }
+        let descriptor = Some(self.descriptor.filter(|_| !pulse.is_reading)?);
+        let base = self.words.as_ptr().cast::<u8>().wrapping_add(8);
+        Some(Work::Read(Local { base, len: 8, descriptor }, Remote { address, key }))
+    }
+
+    /// The peer has answered a read.
+    pub fn read_finished(&mut self, peer: Peer, pulse: &mut Pulse) {
+        (pulse.is_reading, pulse.silent_since) = (false, None);
+        if let Some(watch) = &mut self.watch {
+            watch.forget(peer);
+        }
+    }
+}
+
+impl Drop for Liveness {
+    fn drop(&mut self) {
+        // SAFETY: `new` leaked it, and its region has been closed.
+        drop(unsafe { Box::from_raw(self.words.as_ptr()) });
+    }
+}
