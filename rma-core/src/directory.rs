@@ -173,6 +173,13 @@ impl Directory {
         Ok(**self.known.lock().cards.entry(process).or_insert(Box::new(card)))
     }
 
+    /// Lets go of the files and mappings of other jobs' processes that have ended.
+    pub fn forget_departed(&self) {
+        let stays =
+            |id: &ProcessId, it: &mut Arc<Neighbour>| id.job == self.job.key || !it.has_ended();
+        self.known.lock().neighbours.retain(stays);
+    }
+
     /// The process on this host that `card` describes.
     pub fn neighbour(&self, card: &Card) -> Result<Arc<Neighbour>> {
         if let Some(neighbour) = self.known.lock().neighbours.get(&card.id) {

@@ -96,6 +96,9 @@ pub enum ErrorKind {
         /// Its error.
         message: String,
     },
+    /// A port is malformed, wrong or closed, or nobody came to it in time.
+    #[error("{0}")]
+    Port(String),
     /// The network refused.
     #[error(transparent)]
     Fabric(#[from] rma_fabric::Error),

@@ -19,13 +19,14 @@ mod group;
 mod origin;
 mod protocol;
 mod runtime;
+mod spawn;
 mod stats;
 mod team;
 mod transport;
 mod verdict;
 
 pub use allocator::Allocator;
-pub use bootstrap::{Bootstrap, BootstrapError};
+pub use bootstrap::{Bootstrap, BootstrapError, Program};
 pub use dispatch::Protocol;
 pub use error::{Error, ErrorKind, Result};
 pub use group::{Group, GroupError, GroupStorage, RankRange, Similarity};
@@ -35,5 +36,6 @@ pub use rma_data::{
 };
 pub use runtime::{OpenFabric, Runtime};
 pub use settings::{Allgather, PathLimits, Settings, SettingsError};
+pub use spawn::{Connection, Port, Reach};
 pub use stats::Stats;
 pub use team::Team;

@@ -109,6 +109,11 @@ impl Receiver {
         Ok(Self { shared: Shared::new(segment, capacity)?, consumer: Consumer::default() })
     }
 
+    /// Returns the pages to the system. The sender can no longer tell what was handled.
+    pub fn discard(self) {
+        self.shared.segment.discard();
+    }
+
     /// Passes the next message to `handle`, then acknowledges it. Returns whether there was one.
     #[inline]
     pub fn receive(&mut self, handle: impl FnOnce(&[u8])) -> bool {

@@ -14,6 +14,9 @@ pub use pmi::{Host, Seat};
 /// The key under which a spawned job finds its parent's port.
 const PARENT_KEY: &str = "rma-parent";
 
+/// A launcher whose store has this key starts every job on its own machine.
+pub const ONE_MACHINE_KEY: &str = "rma-one-machine";
+
 /// One rank's line to its launcher: a key-value store with a barrier.
 pub trait Bootstrap: Send {
     /// This process's rank in its job.
@@ -40,6 +43,11 @@ pub trait Bootstrap: Send {
         Err(BootstrapError::Spawn(
             "only a launcher can spawn; start this program with `rma run -n 1`".to_owned(),
         ))
+    }
+
+    /// Whether [`spawn`](Self::spawn) is sure to start nothing on another machine.
+    fn spawns_here(&mut self) -> Result<bool> {
+        Ok(true)
     }
 
     /// The port of the job that spawned this one, if any did.

@@ -44,6 +44,14 @@ impl Engine {
         })
     }
 
+    /// Frees what is held for neighbours of other jobs that have ended, so that a server does not
+    /// grow with the clients that it has had.
+    pub fn release_departed(&self) {
+        let State { board, protocols, inbox, .. } = &mut *self.lock();
+        inbox.release_departed(board, protocols);
+        board.directory.forget_departed();
+    }
+
     /// Ends a wait with an error, and spreads the news.
     pub(super) fn give_up(&self, wait: &Wait, (process, reason): Loss) -> Error {
         let state = &mut *self.lock();

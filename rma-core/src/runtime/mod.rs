@@ -3,8 +3,8 @@
 mod engines;
 mod startup;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use rma_fabric::{Fabric, Limits, Options};
 
@@ -18,6 +18,7 @@ use crate::engine::Engine;
 use crate::error::Result;
 use crate::group::Group;
 use crate::settings::Settings;
+use crate::spawn::{Connection, Parent};
 use crate::stats::Stats;
 use crate::team::{Members, Team};
 
@@ -34,6 +35,7 @@ struct Inner {
     engines: Engines,
     world: Arc<Members>,
     solo: Arc<Members>,
+    parent: OnceLock<Option<Parent>>,
     windows_created: AtomicU64,
     finalized: AtomicBool,
 }
@@ -57,7 +59,9 @@ impl Runtime {
         bootstrap: Box<dyn Bootstrap>,
         open: OpenFabric,
     ) -> Result<Self> {
-        startup::join(settings, bootstrap, open, 0).map(Self::new)
+        let runtime = Self::new(startup::join(settings, bootstrap, open, 0)?);
+        let _ = runtime.0.parent.set(Parent::find(&runtime)?);
+        Ok(runtime)
     }
 
     /// Starts a job of one rank inside another runtime, which knows this process as `host_rank`.
@@ -75,8 +79,8 @@ impl Runtime {
             Members::new(directory, Group::range(members), digest((job.key, name)))
         };
         let (world, solo) = (team(0..job.size(), "world"), team(*me..me + 1, "solo"));
-        let (windows_created, finalized) = Default::default();
-        Self(Arc::new(Inner { engines, world, solo, windows_created, finalized }))
+        let (parent, windows_created, finalized) = Default::default();
+        Self(Arc::new(Inner { engines, world, solo, parent, windows_created, finalized }))
     }
 
     /// Leaves the job, once every rank has got this far. Collective.
@@ -117,6 +121,12 @@ impl Runtime {
     /// The team of this rank alone.
     pub fn solo(&self) -> Team {
         Team::new(self.clone(), self.0.solo.clone())
+    }
+
+    /// The connection of the [`world`](Self::world) to the team that [spawned](Team::spawn) this
+    /// job, if one did.
+    pub fn parent(&self) -> Option<Connection> {
+        Some(self.0.parent.get()?.as_ref()?.connection(self))
     }
 
     /// The settings in force.

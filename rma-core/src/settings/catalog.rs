@@ -71,6 +71,8 @@ pub(super) static CATALOG: &[Setting] = catalog! {
         "The partition key";
     peer_timeout: Time { min: Duration::from_millis(100) }, LOCAL,
         "How long a peer on another node may be unreachable before it is lost";
+    connect_timeout: Time { min: Duration::from_millis(100) }, LOCAL,
+        "How long to wait for a spawned job to start, or for a port's team to accept";
     stall_warning: Time { min: Duration::ZERO }, LOCAL,
         "Report a wait that lasts this long; 0 never does";
     cross_memory: Switch, SHARED,

@@ -46,6 +46,8 @@ pub struct Settings {
     pub partition_key: Option<u16>,
     /// How long a peer on another node may be unreachable before it is lost.
     pub peer_timeout: Duration,
+    /// How long to wait for a spawned job to start, or for a port's team to accept.
+    pub connect_timeout: Duration,
     /// How long a wait lasts before it is reported. Zero means never.
     pub stall_warning: Duration,
     /// Whether to use cross-memory attach where it is allowed.
@@ -168,6 +170,7 @@ impl Default for Settings {
             traffic_class: None,
             partition_key: None,
             peer_timeout: Duration::from_secs(30),
+            connect_timeout: Duration::from_secs(120),
             stall_warning: Duration::from_secs(60),
             cross_memory: true,
             fabric_atomics: None,

@@ -79,6 +79,14 @@ impl Collective<'_> {
         if local_root.is_some() { Ok(data) } else { self.circle(&nodes.local).broadcast(data, 0) }
     }
 
+    /// Gives every rank what `make` gives at rank 0, or its failure.
+    pub fn announce(&self, make: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
+        let (verdict, own) =
+            Verdict::of(0, if self.team.rank() == 0 { make() } else { Ok(Vec::new()) });
+        let announced = self.broadcast(verdict.0, 0);
+        own.and(Verdict(announced?).into_result())
+    }
+
     fn over_team(&self, own: Verdict, merge: Merge) -> Result<Verdict> {
         let node = self.circle(&self.team.nodes().local);
         if self.team.node_count() == 1 {

@@ -24,11 +24,10 @@ struct Meeting<F> {
     allgather: F,
 }
 
-impl<F: FnMut(&[u8], &mut [u8]) -> Result<(), String>> Meeting<F> {
+impl<F: FnMut(&[u8], &mut [u8]) -> Result<()>> Meeting<F> {
     fn exchange<T: Pod>(&mut self, own: &[T]) -> Result<Vec<T>> {
         let mut all = vec![T::zeroed(); self.size * own.len()];
-        (self.allgather)(bytemuck::cast_slice(own), cast_slice_mut(&mut all))
-            .map_err(Error::argument)?;
+        (self.allgather)(bytemuck::cast_slice(own), cast_slice_mut(&mut all))?;
         Ok(all)
     }
 
@@ -75,7 +74,17 @@ impl Team {
         runtime: &Runtime,
         rank: usize,
         size: usize,
-        allgather: impl FnMut(&[u8], &mut [u8]) -> Result<(), String>,
+        mut allgather: impl FnMut(&[u8], &mut [u8]) -> Result<(), String>,
+    ) -> Result<Self> {
+        Self::meet(runtime, rank, size, |own, all| allgather(own, all).map_err(Error::argument))
+    }
+
+    /// As [`from_allgather`](Self::from_allgather), keeping the allgather's errors as they are.
+    pub(crate) fn meet(
+        runtime: &Runtime,
+        rank: usize,
+        size: usize,
+        allgather: impl FnMut(&[u8], &mut [u8]) -> Result<()>,
     ) -> Result<Self> {
         if rank >= size {
             return Err(ErrorKind::Rank { rank, size }.into());

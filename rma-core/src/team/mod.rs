@@ -56,6 +56,10 @@ impl Team {
         Self { runtime, members }
     }
 
+    pub(crate) fn into_members(self) -> Arc<Members> {
+        self.members
+    }
+
     /// The runtime that the team belongs to.
     #[inline]
     pub fn runtime(&self) -> &Runtime {

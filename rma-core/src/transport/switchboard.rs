@@ -404,6 +404,21 @@ impl Inbox {
         }
     }
 
+    /// Closes the rings to and from each process of another job that has ended.
+    pub fn release_departed(&mut self, board: &mut Switchboard, recipient: &mut impl Recipient) {
+        for (from, mut ring) in std::mem::take(&mut self.rings) {
+            let is_foreign = board.channel(from).process.job != board.card.id.job;
+            is_foreign.then(|| board.probe(from));
+            if !is_foreign || board.channel(from).lost.is_none() {
+                self.rings.push((from, ring));
+                continue;
+            }
+            while ring.receive(|message| recipient.on_message(board, from, message)) {}
+            ring.discard();
+            board.channel(from).wire = Wire::Cut;
+        }
+    }
+
     fn poll_network(&mut self, board: &mut Switchboard, recipient: &mut impl Recipient) -> bool {
         let Some(network) = &board.network else { return false };
         let mut outcome = network.endpoint.fabric().poll(&mut self.events);

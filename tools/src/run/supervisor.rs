@@ -139,6 +139,7 @@ impl Supervisor {
         let places = if self.jobs == 0 { self.options.bind.places(size)? } else { Vec::new() };
         // Tells programs built with MPICH that all ranks share a node.
         values.push(("PMI_process_mapping".to_owned(), format!("(vector,(0,1,{size}))")));
+        values.push((bootstrap::ONE_MACHINE_KEY.to_owned(), "1".to_owned()));
         let exchange = Exchange::new(size, values);
         let job = format!("rma_{}_{}", std::process::id(), self.jobs);
         let programs = groups.iter().enumerate();

@@ -5,7 +5,9 @@ use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::str::FromStr;
 
 use super::wire::{Connection, Message, spawn_request};
-use crate::bootstrap::{Bootstrap, BootstrapError, PARENT_KEY, Program, Result, missing, qualify};
+use crate::bootstrap::{
+    Bootstrap, BootstrapError, ONE_MACHINE_KEY, PARENT_KEY, Program, Result, missing, qualify,
+};
 
 /// MPICH's and Slurm's launchers read requests into a buffer of this size.
 const MAX_REQUEST: usize = 1024;
@@ -145,6 +147,10 @@ impl Bootstrap for Client {
         }
         let refusal = expect(&mut self.connection, "spawn_result")?.refusal();
         refusal.map_or(Ok(()), |refusal| Err(BootstrapError::Spawn(refusal)))
+    }
+
+    fn spawns_here(&mut self) -> Result<bool> {
+        Ok(self.lookup(ONE_MACHINE_KEY)?.is_some())
     }
 
     fn parent_port(&mut self) -> Result<Option<String>> {

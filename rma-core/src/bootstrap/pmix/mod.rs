@@ -152,6 +152,10 @@ impl Bootstrap for Client {
         self.check("PMIx_Spawn", status).map_err(|error| BootstrapError::Spawn(error.to_string()))
     }
 
+    fn spawns_here(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
     fn parent_port(&mut self) -> Result<Option<String>> {
         Ok(std::env::var(PARENT_VARIABLE).ok())
     }
