@@ -95,7 +95,7 @@ impl Access {
         }
     }
 
-    /// Replaces one integer by `new` if it equals `expected`, and fetches it either way.
+    /// Replaces one integer or boolean by `new` if it equals `expected`, and fetches it either way.
     ///
     /// # Safety
     /// `new` and `expected` are valid now. `result` stays valid and unused until the operation is
@@ -110,7 +110,7 @@ impl Access {
         disp: usize,
         element: Element,
     ) -> Result<Request> {
-        if !element.is_integer() {
+        if !element.is_integer() && element != Element::Bool {
             return Err(not_comparable(element));
         }
         let (len, mut both) = (element.size(), Operands::uninit());
@@ -166,5 +166,5 @@ impl Access {
 
 #[cold]
 fn not_comparable(element: Element) -> Error {
-    Error::argument(format!("only integers can be compared and swapped, not {element}"))
+    Error::argument(format!("only integers and booleans can be compared and swapped, not {element}"))
 }
