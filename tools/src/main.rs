@@ -2,6 +2,7 @@
 
 mod bench;
 mod run;
+mod selftest;
 
 use std::process::ExitCode;
 
@@ -15,12 +16,15 @@ enum Command {
     Run(run::Args),
     /// Measure latency and bandwidth
     Bench(bench::Args),
+    /// Check the engine on this machine, or under a launcher on a cluster
+    Selftest(selftest::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(args) => run::run(args),
         Command::Bench(args) => bench::run(args),
+        Command::Selftest(args) => selftest::run(args),
     };
     outcome.unwrap_or_else(|error| {
         run::say(format_args!("{error:#}"));

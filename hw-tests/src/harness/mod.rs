@@ -1,0 +1,23 @@
+//! What every case stands on: its job, its windows, and the loop that runs and reports it.
+
+mod bootstrap;
+mod case;
+mod failure;
+mod fixture;
+mod issue;
+mod job;
+mod memory;
+pub(crate) mod process;
+mod runner;
+mod watchdog;
+
+pub(crate) use case::{Case, case};
+pub use failure::{Failure, Outcome};
+pub use fixture::Flavor;
+pub(crate) use fixture::{Fixture, Mode};
+pub(crate) use issue::{Issue, at};
+pub use job::{Effort, Job};
+pub(crate) use memory::{Block, View, noise};
+pub use process::CountingAllocator;
+pub use runner::{Suite, Summary};
+pub(crate) use watchdog::{Watchdog, abandon};

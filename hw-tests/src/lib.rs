@@ -1,0 +1,12 @@
+//! The RMA engine's test suite, for any launcher, layout and transport.
+//!
+//! A [`Job`] wraps a running rank. On it, a [`Suite`] runs the hand-written cases, and a
+//! [`Campaign`] runs generated programs against a sequential model. `rma selftest` is the command
+//! for both.
+
+mod cases;
+mod harness;
+mod programs;
+
+pub use harness::{CountingAllocator, Effort, Failure, Flavor, Job, Outcome, Suite, Summary};
+pub use programs::Campaign;

@@ -1,0 +1,156 @@
+//! Runs generated programs by the batch, each batch in a job with settings of its own.
+
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use rma_core::dispatch::Table;
+use rma_core::{Op, Settings};
+
+use super::Program;
+use super::generate::pick;
+use crate::harness::process::Footprint;
+use crate::harness::{Failure, Flavor, Job, Outcome, Watchdog, abandon};
+
+/// Seeds that agree above these bits share their settings.
+const BATCH: u64 = 64;
+
+/// Thresholds beyond this are there to turn a protocol off.
+const LARGEST: usize = 1 << 20;
+
+/// Timing decides whether most faults show, so a shrunk program gets several chances.
+const ATTEMPTS: usize = 5;
+
+/// Which generated programs to run. Every rank must be given the same.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Campaign {
+    /// Run this many generated programs instead of the cases
+    #[arg(long, value_name = "COUNT")]
+    pub programs: Option<u64>,
+
+    /// Run generated programs for this long, in one job, and demand flat memory
+    #[arg(long, value_name = "SECONDS", conflicts_with = "programs")]
+    pub soak: Option<u64>,
+
+    /// The first program's seed, which decides the program and the job's settings
+    #[arg(long, default_value_t = 0)]
+    pub seed: u64,
+}
+
+impl Campaign {
+    /// Whether any programs are asked for.
+    pub fn is_wanted(&self) -> bool {
+        self.programs.is_some() || self.soak.is_some()
+    }
+
+    /// Collective. Returns how many programs ran, or the first wrong one, shrunk. One that
+    /// outlasts `timeout` ends the process.
+    pub fn run(&self, job: &Job, timeout: Duration) -> Outcome<u64> {
+        let watchdog = Watchdog::start(job.rank, timeout);
+        if let Some(seconds) = self.soak {
+            return soak(job, &watchdog, self.seed, Duration::from_secs(seconds));
+        }
+        let (mut first, end) = (self.seed, self.seed.saturating_add(self.programs.unwrap_or(0)));
+        while first < end {
+            let batch = first / BATCH;
+            let seeds = first..end.min((batch * BATCH).saturating_add(BATCH));
+            first = seeds.end;
+            let run = |job: &Job| Ok(explore(job, &watchdog, seeds));
+            job.restart(|settings| vary(settings, batch), run)??;
+        }
+        Ok(end - self.seed)
+    }
+}
+
+/// Moves the thresholds, mostly down to where programs are cheap, and tightens the limits.
+fn vary(settings: &mut Settings, batch: u64) {
+    let rng = &mut Rng::with_seed(batch);
+    if batch.is_multiple_of(4) {
+        return;
+    }
+    for limits in [&mut settings.node, &mut settings.net] {
+        limits.eager_limit = pick(rng, &[None, Some(64), Some(200), Some(1000)]);
+        limits.rdma_threshold = pick(rng, &[None, Some(1), Some(100), Some(2000), Some(1 << 30)]);
+        limits.block_threshold = pick(rng, &[None, Some(1), Some(64), Some(1 << 30)]);
+    }
+    settings.net.bounce_limit = pick(rng, &[None, Some(0), Some(256)]);
+    settings.max_pending = pick(rng, &[1, 4, settings.max_pending]);
+    settings.cross_memory &= rng.u8(..4) > 0;
+    settings.fabric_atomics = pick(rng, &[None, Some(true), Some(false)]);
+    settings.barrier_radix = rng.usize(2..=4);
+}
+
+/// The sizes at which a peer's protocol changes, or a transfer needs another message.
+fn thresholds(job: &Job) -> Outcome<Vec<usize>> {
+    let (settings, fabric) = (job.runtime().settings(), job.runtime().fabric());
+    let network = fabric.as_ref().map(|limits| Table::network(settings, limits));
+    let mut sizes = [0; 11];
+    for (table, sizes) in
+        [Table::node(settings)].into_iter().chain(network).zip(sizes.chunks_mut(5))
+    {
+        let Table { eager_limit, rdma_threshold, block_threshold, bounce_limit, .. } = table;
+        sizes.copy_from_slice(&[
+            eager_limit,
+            rdma_threshold,
+            block_threshold,
+            bounce_limit,
+            table.chunk_size,
+        ]);
+    }
+    sizes[10] = fabric.map_or(0, |limits| limits.inline_size);
+    // Adapters may differ, but the programs must not.
+    job.team.broadcast(&mut sizes, 0)?;
+    Ok(sizes.into_iter().filter(|size| (2..=LARGEST).contains(size)).collect())
+}
+
+fn explore(job: &Job, watchdog: &Watchdog, seeds: std::ops::Range<u64>) -> Outcome {
+    let thresholds = thresholds(job)?;
+    for seed in seeds {
+        let step = format!("program {seed}");
+        watchdog.watch(&step);
+        let member = job.with_flavor(pick(&mut Rng::with_seed(!seed), Flavor::ALL));
+        let program = Program::generate(seed, member.size, &thresholds);
+        let attempt = |program: &Program| {
+            watchdog.watch(format!("{step}, on {:?}: {program}\n", member.flavor));
+            let findings = program.run(&member).and_then(|()| member.take_findings());
+            findings.unwrap_or_else(|error| abandon(job.rank, &step, format!("{error}\n{program}")))
+        };
+        let mut findings = attempt(&program);
+        if !findings.is_empty() {
+            let small = program.shrink(|candidate| {
+                let mut attempts = (0..ATTEMPTS).map(|_| attempt(candidate));
+                let again = attempts.find(|again| !again.is_empty());
+                Ok(again.map(|again| findings = again).is_some())
+            })?;
+            if member.rank == 0 {
+                let (flavor, findings) = (member.flavor.name(), findings.join("\n  "));
+                job.fail(format_args!("{step}, {flavor}: {small}\n  {findings}"));
+            }
+        }
+        if let Some(report) = job.take_findings()?.first() {
+            return Err(Failure::new(report));
+        }
+    }
+    Ok(())
+}
+
+/// The first quarter of the time fills the pools; after it nothing may grow.
+fn soak(job: &Job, watchdog: &Watchdog, first: u64, duration: Duration) -> Outcome<u64> {
+    let began = Instant::now();
+    let mut next = first;
+    let mut run_until = |deadline: Duration| loop {
+        explore(job, watchdog, next..next + BATCH)?;
+        next += BATCH;
+        let mut late = [u8::from(began.elapsed() >= deadline)];
+        job.team.allreduce(&mut late, Op::Max)?;
+        if late == [1] {
+            return Footprint::measure();
+        }
+    };
+    let (warm, end) = (run_until(duration / 4)?, run_until(duration)?);
+    println!("rank {}: {warm:?} when warm, {end:?} at the end", job.rank);
+    job.check(end.is_flat_since(&warm, 16 << 20), "flat memory");
+    match job.take_findings()?.first() {
+        Some(growth) => Err(Failure::new(growth)),
+        None => Ok(next - first),
+    }
+}
