@@ -1,0 +1,160 @@
+//! Predefined datatypes and operators, which fast paths look up without a lock.
+
+use std::ffi::c_int;
+
+use rma_core::{Element, Layout, Op};
+
+use super::Content;
+use super::contents::{Contents, Envelope};
+use crate::error::{Result, fail};
+use crate::handle_map::HandleMap;
+use crate::host::*;
+
+/// Filled as types are first used, because hosts fail queries about those that they lack.
+static KNOWN: HandleMap<Datatype, Predefined, 512> = HandleMap::new();
+static OPS: HandleMap<Operator, Op, 128> = HandleMap::new();
+
+/// The kind of number that a predefined type holds. Its size is the host's to tell, since that of
+/// Fortran's types depends on the compiler.
+#[derive(Clone, Copy)]
+pub enum Family {
+    /// Signed integers and Fortran's logicals.
+    Signed,
+    /// Unsigned integers, bytes and Fortran's characters.
+    Unsigned,
+    /// IEEE floating point.
+    Real,
+    /// Complex IEEE floating point.
+    Complex,
+    /// Fortran's value and index, both integers.
+    IntegerPair,
+    /// Fortran's value and index, both reals.
+    RealPair,
+    /// A C type that the engine knows by name.
+    Exactly(Element),
+}
+
+impl Family {
+    /// The engine's element for this family's member of `size` bytes, if it has one.
+    pub(super) fn element(self, size: usize) -> Option<Element> {
+        use Element::*;
+        let members: &[Element] = match self {
+            Self::Signed => &[I8, I16, I32, I64, I128],
+            Self::Unsigned => &[U8, U16, U32, U64, U128],
+            Self::Real => &[F32, F64, F128],
+            Self::Complex => &[Complex32, Complex64, Complex128],
+            Self::IntegerPair => &[IntInt],
+            Self::RealPair => &[FloatFloat, DoubleDouble],
+            Self::Exactly(element) => return Some(element),
+        };
+        members.iter().copied().find(|element| element.size() == size)
+    }
+}
+
+/// What operations need to know of a predefined type.
+#[derive(Clone, Copy)]
+pub(super) struct Predefined {
+    /// The size, or 0 for a pair type with padding, which must keep off fast paths.
+    pub gapless_size: u8,
+    pub content: Content,
+}
+
+#[inline(always)]
+pub(super) fn known(datatype: Datatype) -> Option<Predefined> {
+    KNOWN.get(datatype)
+}
+
+impl Predefined {
+    /// Describes a type whose envelope says that it is predefined.
+    pub fn of(datatype: Datatype, envelope: Envelope) -> Result<Self> {
+        if let Some(known) = known(datatype) {
+            return Ok(known);
+        }
+        let size = output(|size| Type_size_x(datatype, size))? as u8;
+        let extent = output(|extent| Type_get_extent_x(datatype, &mut 0, extent))?;
+        let family = match envelope.combiner {
+            MPI_COMBINER_F90_INTEGER => Some(Family::Signed),
+            MPI_COMBINER_F90_REAL if size == 16 && fits_long_double(datatype, envelope)? => {
+                Some(Family::Exactly(Element::LongDouble))
+            }
+            MPI_COMBINER_F90_COMPLEX if size == 32 && fits_long_double(datatype, envelope)? => {
+                Some(Family::Exactly(Element::ComplexLongDouble))
+            }
+            MPI_COMBINER_F90_REAL => Some(Family::Real),
+            MPI_COMBINER_F90_COMPLEX => Some(Family::Complex),
+            _ => DATATYPES.iter().find(|(name, _)| name.get() == datatype).map(|&(_, family)| family),
+        };
+        let content = match family.and_then(|family| family.element(size.into())) {
+            Some(element) => Content::Numbers(element),
+            None if size == 0 => Content::Nothing,
+            None if extent == size.into() => Content::Opaque(size),
+            None => Content::Mixed,
+        };
+        let described = Self { gapless_size: if extent == size.into() { size } else { 0 }, content };
+        KNOWN.insert(datatype, described);
+        Ok(described)
+    }
+
+    /// The type's bytes; if `padded`, together with the padding of a pair.
+    pub fn layout(self, datatype: Datatype, padded: bool) -> Result<Layout> {
+        match self.content {
+            _ if self.gapless_size > 0 => Ok(Layout::contiguous(self.gapless_size.into())),
+            Content::Nothing => Ok(Layout::contiguous(0)),
+            Content::Numbers(element) if padded => Ok(Layout::contiguous(element.size())),
+            _ => pair_layout(datatype),
+        }
+    }
+}
+
+/// Of Fortran's two kinds of 16-byte real, a compiler selects C's if that is precise enough.
+fn fits_long_double(datatype: Datatype, envelope: Envelope) -> Result<bool> {
+    Ok(Contents::new(datatype, envelope)?.arguments().integers(1)[0] <= LDBL_DIG)
+}
+
+/// The value at the start of a C struct and the index that ends it.
+fn pair_layout(datatype: Datatype) -> Result<Layout> {
+    let index = match Contents::new(datatype, Envelope::of(datatype)?)?.datatypes() {
+        &[_, index] => output(|size| Type_size_x(index, size))? as usize,
+        _ => size_of::<c_int>(),
+    };
+    let size = output(|size| Type_size_x(datatype, size))? as usize;
+    let end = output(|end| Type_get_true_extent_x(datatype, &mut 0, end))? as usize;
+    let extent = output(|extent| Type_get_extent_x(datatype, &mut 0, extent))?;
+    let members = [(0, size - index), ((end - index) as isize, index)];
+    Ok(Layout::contiguous(1).indexed(members)?.resized(0, extent as isize)?)
+}
+
+/// The element of a call that takes only predefined types.
+#[inline(always)]
+pub fn predefined_element(datatype: Datatype, op: Op) -> Result<Element> {
+    match known(datatype) {
+        Some(known) => known.content.element(op),
+        None => first_use(datatype, op),
+    }
+}
+
+#[cold]
+fn first_use(datatype: Datatype, op: Op) -> Result<Element> {
+    let envelope = Envelope::of(datatype)?;
+    if !envelope.is_predefined() {
+        fail!(MPI_ERR_TYPE, "the datatype must be a predefined one");
+    }
+    Predefined::of(datatype, envelope)?.content.element(op)
+}
+
+/// Makes the predefined operators known to [`operator`].
+pub fn register_operators() {
+    for (handle, op) in &OPERATORS {
+        OPS.insert(handle.get(), *op);
+    }
+}
+
+/// The engine's operator for `handle`.
+#[inline(always)]
+pub fn operator(handle: Operator) -> Result<Op> {
+    #[cold]
+    fn unknown() -> Result<Op> {
+        fail!(MPI_ERR_OP, "one-sided operations take only predefined operators")
+    }
+    OPS.get(handle).map_or_else(unknown, Ok)
+}

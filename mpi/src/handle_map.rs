@@ -1,0 +1,136 @@
+//! A map from handles whose look-ups take no lock: a multiplication, a comparison and two loads.
+
+use std::cell::UnsafeCell;
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+
+use crate::guarded::lock;
+use crate::host::Handle;
+
+/// A hash table of `BUCKETS` chains, a power of two. Slots are reused but never freed, so a reader
+/// may walk a chain while other handles come and go.
+pub struct HandleMap<H, T, const BUCKETS: usize> {
+    buckets: [Slot<T>; BUCKETS],
+    writer: Mutex<PhantomData<H>>,
+}
+
+struct Slot<T> {
+    /// The handle's complement, so that a zeroed slot is vacant and matches no null handle.
+    tag: AtomicUsize,
+    value: UnsafeCell<MaybeUninit<T>>,
+    next: AtomicPtr<Slot<T>>,
+}
+
+const VACANT: usize = 0;
+
+// SAFETY: a value is written only while its slot is vacant, under the writer's lock, and read only
+// by copy after its tag was seen.
+unsafe impl<T: Copy + Send> Sync for Slot<T> {}
+
+impl<T> Slot<T> {
+    const fn vacant() -> Self {
+        Self {
+            tag: AtomicUsize::new(VACANT),
+            value: UnsafeCell::new(MaybeUninit::uninit()),
+            next: AtomicPtr::new(std::ptr::null_mut()),
+        }
+    }
+
+    /// The first slot of this chain that has `tag`.
+    #[inline(always)]
+    fn find(&self, tag: usize) -> Option<&Self> {
+        let mut slot = self;
+        // Both loads pair with the Release stores in `insert`.
+        while slot.tag.load(Ordering::Acquire) != tag {
+            std::hint::cold_path();
+            // SAFETY: links are null or leaked boxes.
+            slot = unsafe { slot.next.load(Ordering::Acquire).as_ref()? };
+        }
+        Some(slot)
+    }
+}
+
+impl<H: Handle, T: Copy, const BUCKETS: usize> HandleMap<H, T, BUCKETS> {
+    /// An empty map.
+    pub const fn new() -> Self {
+        Self { buckets: [const { Slot::vacant() }; BUCKETS], writer: Mutex::new(PhantomData) }
+    }
+
+    #[inline(always)]
+    fn chain(&self, handle: H) -> &Slot<T> {
+        let hash = (handle.key() as u32).wrapping_mul(0x9e37_79b1);
+        &self.buckets[(hash >> (u32::BITS - BUCKETS.ilog2())) as usize]
+    }
+
+    /// The value of `handle`.
+    #[inline(always)]
+    pub fn get(&self, handle: H) -> Option<T> {
+        let tag = !handle.key();
+        if tag == VACANT {
+            return None;
+        }
+        let slot = self.chain(handle).find(tag)?;
+        // SAFETY: the value was written before the tag, and stays until `remove`, whose contract
+        // rules out this call.
+        Some(unsafe { (*slot.value.get()).assume_init() })
+    }
+
+    /// Gives `handle` a value, unless it has one.
+    pub fn insert(&self, handle: H, value: T) {
+        let _writer = lock(&self.writer);
+        let (chain, tag) = (self.chain(handle), !handle.key());
+        if chain.find(tag).is_some() {
+            return;
+        }
+        let slot = chain.find(VACANT).unwrap_or_else(|| {
+            let slot: &Slot<T> = Box::leak(Box::new(Slot::vacant()));
+            slot.next.store(chain.next.load(Ordering::Relaxed), Ordering::Relaxed);
+            chain.next.store(std::ptr::from_ref(slot).cast_mut(), Ordering::Release);
+            slot
+        });
+        // SAFETY: nobody reads the value of a vacant slot, and we are the only writer.
+        unsafe { slot.value.get().write(MaybeUninit::new(value)) };
+        slot.tag.store(tag, Ordering::Release);
+    }
+
+    /// Takes `handle` out of the map.
+    ///
+    /// # Safety
+    /// No other thread may be looking this handle up.
+    pub unsafe fn remove(&self, handle: H) -> Option<T> {
+        let _writer = lock(&self.writer);
+        let value = self.get(handle)?;
+        self.chain(handle).find(!handle.key())?.tag.store(VACANT, Ordering::Relaxed);
+        Some(value)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::Win;
+
+    #[test]
+    fn a_handle_keeps_its_value_while_colliding_ones_come_and_go() {
+        static MAP: HandleMap<Win, usize, 2> = HandleMap::new();
+        let win = Win::from_key;
+        assert_eq!(MAP.get(win(0)), None);
+        std::thread::scope(|scope| {
+            for keys in [0..20, 20..40, 40..60] {
+                scope.spawn(move || {
+                    for round in 0..200 {
+                        keys.clone().for_each(|key| MAP.insert(win(key), key + round));
+                        for key in keys.clone() {
+                            assert_eq!(MAP.get(win(key)), Some(key + round));
+                            // SAFETY: each thread has its own handles.
+                            assert_eq!(unsafe { MAP.remove(win(key)) }, Some(key + round));
+                            assert_eq!(MAP.get(win(key)), None);
+                        }
+                    }
+                });
+            }
+        });
+    }
+}

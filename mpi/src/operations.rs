@@ -1,0 +1,303 @@
+//! RMA operations.
+//!
+//! Each has a fast path, for the same count of one gapless predefined type on every side, which
+//! inlines into the exported function together with the engine's own. Everything else, bad input
+//! included, takes a general path that is kept out of line.
+//!
+//! # Safety
+//! The unsafe functions here require what MPI does: local buffers hold the data described, and stay
+//! valid until the operation completes.
+
+use std::ffi::c_int;
+
+use rma_core::raw::{self, Sink, Source, Target};
+use rma_core::{Element, Op, Shape};
+
+use crate::datatype::{self, Data, Items, operator};
+use crate::error::{Error, Result, fail};
+use crate::export::Out;
+use crate::host::*;
+use crate::requests;
+use crate::window::{Window, on_window, target_rank};
+
+/// An operation's request, or `None` if it had nothing to do.
+type Issued = Result<Option<raw::Request>>;
+
+/// Where at the target an operation goes, as the program gave it.
+#[derive(Clone, Copy)]
+struct Place {
+    rank: c_int,
+    disp: isize,
+}
+
+impl Place {
+    /// For fast paths: negative numbers become huge ones, which the engine refuses.
+    #[inline(always)]
+    fn bytes(self, len: usize) -> Target<'static> {
+        Target::bytes(self.rank as u32 as usize, self.disp as usize, len)
+    }
+
+    /// The engine's target, unless there is nobody to reach or nothing to move.
+    #[inline]
+    fn resolve<'a>(self, window: &Window, shape: Shape<'a>) -> Result<Option<Target<'a>>> {
+        let Some(rank) = target_rank(self.rank)? else { return Ok(None) };
+        if shape.size() == 0 {
+            // Programs pass any displacement with an empty transfer, but the rank must exist.
+            window.engine.size_of(rank)?;
+            return Ok(None);
+        }
+        Ok(Some(Target { rank, disp: self.disp as usize, shape }))
+    }
+}
+
+#[inline(always)]
+fn refuse_null(is_null: bool) -> Result<()> {
+    #[cold]
+    fn null_buffer() -> Error {
+        Error::new(MPI_ERR_BUFFER, "a buffer is a null pointer".into())
+    }
+    if is_null { Err(null_buffer()) } else { Ok(()) }
+}
+
+/// A null base is `MPI_BOTTOM` if the datatype holds absolute addresses, and otherwise a mistake.
+#[inline]
+fn checked_shape(base: *const u8, items: &Items) -> Result<Shape<'_>> {
+    const FIRST_PAGE_END: isize = 4096;
+    let shape = items.shape();
+    refuse_null(base.is_null() && shape.size() > 0 && shape.span().start < FIRST_PAGE_END)?;
+    Ok(shape)
+}
+
+#[inline]
+fn source(base: *const u8, items: &Items) -> Result<Source<'_>> {
+    Ok(Source { base, shape: checked_shape(base, items)? })
+}
+
+#[inline]
+fn sink(base: *mut u8, items: &Items) -> Result<Sink<'_>> {
+    Ok(Sink { base, shape: checked_shape(base, items)? })
+}
+
+/// Exports an operation and its request-based form, each with its large-count form.
+macro_rules! operation {
+    ($plain:ident $plain_c:ident $request:ident $request_c:ident
+     ($($argument:ident: $type:ty),*) |$window:ident| $issue:expr) => {
+        export! {
+            fn $plain | $plain_c($($argument: $type,)* win: Win) {
+                on_window(CALL, win, #[inline(always)] |$window| {
+                    // SAFETY: the buffers are the program's own.
+                    unsafe { $issue }.map(drop)
+                })
+            }
+
+            fn $request | $request_c($($argument: $type,)* win: Win, request: Out<Request>) {
+                on_window(CALL, win, |$window| {
+                    request.check()?;
+                    // SAFETY: the buffers are the program's own.
+                    let issued = unsafe { $issue }?;
+                    request.set(requests::track(CALL, $window, issued)?)
+                })
+            }
+        }
+    };
+}
+
+operation! {
+    MPI_Put MPI_Put_c MPI_Rput MPI_Rput_c
+    (from: *const u8, count: Count, datatype: Datatype,
+     rank: c_int, disp: isize, target_count: Count, target_type: Datatype)
+    |window| put(window, from, Data::new(count, datatype), Place { rank, disp }, Data::new(target_count, target_type))
+}
+
+operation! {
+    MPI_Get MPI_Get_c MPI_Rget MPI_Rget_c
+    (into: *mut u8, count: Count, datatype: Datatype,
+     rank: c_int, disp: isize, target_count: Count, target_type: Datatype)
+    |window| get(window, into, Data::new(count, datatype), Place { rank, disp }, Data::new(target_count, target_type))
+}
+
+operation! {
+    MPI_Accumulate MPI_Accumulate_c MPI_Raccumulate MPI_Raccumulate_c
+    (from: *const u8, count: Count, datatype: Datatype,
+     rank: c_int, disp: isize, target_count: Count, target_type: Datatype, op: Operator)
+    |window| accumulate(
+        window, from, Data::new(count, datatype), Place { rank, disp }, Data::new(target_count, target_type), op
+    )
+}
+
+operation! {
+    MPI_Get_accumulate MPI_Get_accumulate_c MPI_Rget_accumulate MPI_Rget_accumulate_c
+    (from: *const u8, count: Count, datatype: Datatype,
+     into: *mut u8, result_count: Count, result_type: Datatype,
+     rank: c_int, disp: isize, target_count: Count, target_type: Datatype, op: Operator)
+    |window| get_accumulate(
+        window, (from, Data::new(count, datatype)), (into, Data::new(result_count, result_type)),
+        Place { rank, disp }, Data::new(target_count, target_type), op
+    )
+}
+
+export! {
+    fn MPI_Fetch_and_op(
+        operand: *const u8, result: *mut u8, datatype: Datatype, rank: c_int, disp: isize, op: Operator, win: Win
+    ) {
+        on_window(CALL, win, #[inline(always)] |window| {
+            let op = operator(op)?;
+            let element = datatype::predefined_element(datatype, op)?;
+            if let Some(rank) = target_rank(rank)? {
+                refuse_null(result.is_null() || operand.is_null() && op != Op::NoOp)?;
+                // SAFETY: the buffers are the program's own, and hold one element each.
+                unsafe { window.engine.fetch_and_op(operand, result, rank, disp as usize, op, element) }?;
+            }
+            Ok(())
+        })
+    }
+
+    fn MPI_Compare_and_swap(
+        new: *const u8, expected: *const u8, result: *mut u8, datatype: Datatype, rank: c_int, disp: isize, win: Win
+    ) {
+        on_window(CALL, win, #[inline(always)] |window| {
+            let element = comparable(datatype::predefined_element(datatype, Op::Replace)?)?;
+            if let Some(rank) = target_rank(rank)? {
+                refuse_null(new.is_null() || expected.is_null() || result.is_null())?;
+                // SAFETY: the buffers are the program's own, and hold one element each.
+                unsafe { window.engine.compare_and_swap(new, expected, result, rank, disp as usize, element) }?;
+            }
+            Ok(())
+        })
+    }
+}
+
+#[inline(always)]
+fn comparable(element: Element) -> Result<Element> {
+    match element {
+        Element::Bool => Ok(Element::U8),
+        _ if element.is_integer() => Ok(element),
+        _ => not_comparable(element),
+    }
+}
+
+#[cold]
+fn not_comparable(element: Element) -> Result<Element> {
+    fail!(MPI_ERR_TYPE, "only integers, logicals and bytes can be compared, not {element}")
+}
+
+#[inline(always)]
+unsafe fn put(window: &Window, from: *const u8, origin: Data, place: Place, target: Data) -> Issued {
+    // SAFETY: both paths describe the caller's buffer as the caller did.
+    unsafe {
+        if origin == target && place.rank >= 0 && !from.is_null() && let Some((len, _)) = origin.gapless() {
+            return Ok(Some(window.engine.put(Source::bytes(from, len), place.bytes(len))?));
+        }
+        put_general(window, from, origin, place, target)
+    }
+}
+
+#[cold]
+#[inline(never)]
+unsafe fn put_general(window: &Window, base: *const u8, origin: Data, place: Place, target: Data) -> Issued {
+    let origin = origin.bytes()?;
+    let target = target.bytes()?.receiving(&origin, "target")?;
+    let Some(target) = place.resolve(window, target.shape())? else { return Ok(None) };
+    // SAFETY: the shape is the caller's description of the buffer.
+    Ok(Some(unsafe { window.engine.put(source(base, &origin)?, target) }?))
+}
+
+#[inline(always)]
+unsafe fn get(window: &Window, into: *mut u8, origin: Data, place: Place, target: Data) -> Issued {
+    // SAFETY: both paths describe the caller's buffer as the caller did.
+    unsafe {
+        if origin == target && place.rank >= 0 && !into.is_null() && let Some((len, _)) = origin.gapless() {
+            return Ok(Some(window.engine.get(Sink::bytes(into, len), place.bytes(len))?));
+        }
+        get_general(window, into, origin, place, target)
+    }
+}
+
+#[cold]
+#[inline(never)]
+unsafe fn get_general(window: &Window, base: *mut u8, origin: Data, place: Place, target: Data) -> Issued {
+    let target = target.bytes()?;
+    let origin = origin.bytes()?.receiving(&target, "origin")?;
+    let Some(target) = place.resolve(window, target.shape())? else { return Ok(None) };
+    // SAFETY: the shape is the caller's description of the buffer, or the start of it.
+    Ok(Some(unsafe { window.engine.get(sink(base, &origin)?, target) }?))
+}
+
+#[inline(always)]
+unsafe fn accumulate(window: &Window, from: *const u8, origin: Data, place: Place, target: Data, op: Operator) -> Issued {
+    let op = operator(op)?;
+    // SAFETY: both paths describe the caller's buffer as the caller did.
+    unsafe {
+        if origin == target && place.rank >= 0 && !from.is_null() && let Some((len, Some(element))) = origin.gapless() {
+            return Ok(Some(window.engine.accumulate(Source::bytes(from, len), place.bytes(len), op, element)?));
+        }
+        accumulate_general(window, from, origin, place, target, op)
+    }
+}
+
+#[cold]
+#[inline(never)]
+unsafe fn accumulate_general(window: &Window, base: *const u8, origin: Data, place: Place, target: Data, op: Op) -> Issued {
+    let origin = origin.elements()?;
+    let items = target.elements()?.receiving(&origin, "target")?;
+    let Some(target) = place.resolve(window, items.shape())? else { return Ok(None) };
+    let element = items.common_element(&origin, op)?;
+    // SAFETY: the shape is the caller's description of the buffer.
+    Ok(Some(unsafe { window.engine.accumulate(source(base, &origin)?, target, op, element) }?))
+}
+
+#[inline(always)]
+unsafe fn get_accumulate(
+    window: &Window,
+    origin: (*const u8, Data),
+    result: (*mut u8, Data),
+    place: Place,
+    target: Data,
+    op: Operator,
+) -> Issued {
+    let op = operator(op)?;
+    let alike = result.1 == target && !result.0.is_null() && (op == Op::NoOp || origin.1 == target && !origin.0.is_null());
+    // SAFETY: both paths describe the caller's buffers as the caller did.
+    unsafe {
+        if alike && place.rank >= 0 && let Some((len, Some(element))) = target.gapless() {
+            let (source, sink) = (Source::bytes(origin.0, len), Sink::bytes(result.0, len));
+            return Ok(Some(window.engine.get_accumulate(source, sink, place.bytes(len), op, element)?));
+        }
+        get_accumulate_general(window, origin, result, place, target, op)
+    }
+}
+
+#[cold]
+#[inline(never)]
+unsafe fn get_accumulate_general(
+    window: &Window,
+    (from, origin): (*const u8, Data),
+    (into, result): (*mut u8, Data),
+    place: Place,
+    target: Data,
+    op: Op,
+) -> Issued {
+    let items = target.elements()?;
+    // With MPI_NO_OP the origin's arguments may be anything.
+    let origin: Items = if op == Op::NoOp { items.clone() } else { origin.elements()? };
+    let result = result.elements()?.receiving(&items, "result")?;
+    let updated = items.clone().receiving(&origin, "target")?;
+    let Some(whole) = place.resolve(window, items.shape())? else { return Ok(None) };
+    let element = items.common_element(&result, op)?;
+    let operand = if op == Op::NoOp { Source::bytes(from, items.size()) } else { source(from, &origin)? };
+    let engine = &window.engine;
+    let fetched = result.clone().receiving(&updated, "result")?;
+    let mut request = None;
+    // SAFETY: the shapes are the caller's descriptions of the buffers, or the starts of them.
+    unsafe {
+        if updated.size() < items.size() {
+            // A short origin updates only the start of the target, but all of it is fetched.
+            engine.wait_request(engine.get_accumulate(operand, sink(into, &result)?, whole, Op::NoOp, element)?)?;
+        }
+        if let Some(target) = place.resolve(window, updated.shape())? {
+            items.common_element(&origin, op)?;
+            request = Some(engine.get_accumulate(operand, sink(into, &fetched)?, target, op, element)?);
+        }
+    }
+    Ok(request)
+}
