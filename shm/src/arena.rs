@@ -111,9 +111,9 @@ impl Arena {
             return Err(io::Error::new(io::ErrorKind::OutOfMemory, cause));
         }
         ftruncate(&self.file, offset + len)?;
-        let segment = Segment::map(&self.file, Extent { offset, len })?;
+        // The file cannot shrink, so the range is spent even if it cannot be mapped.
         heap.file_size = offset + len;
-        Ok(segment)
+        Segment::map(&self.file, Extent { offset, len })
     }
 
     /// Whether [`allocate`](Self::allocate) serves `layout` with fresh pages, which are zero and
