@@ -4,6 +4,7 @@ use std::alloc::Layout;
 use std::ptr::NonNull;
 
 use rma_shm::{Arena, Block, check_available};
+use rustix::param::page_size;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::Runtime;
@@ -23,8 +24,27 @@ impl Allocator<'_> {
         &self.0.engine().commons.arena
     }
 
-    /// Allocates `size` bytes, whose contents are unspecified.
+    /// Allocates `size` bytes, whose contents are unspecified. Their pages are taken now, from the
+    /// caller's NUMA node, and not from that of whichever rank first touches them.
     pub fn allocate(&self, size: usize, alignment: usize) -> Result<NonNull<u8>> {
+        let base = self.allocate_addresses(size, alignment)?;
+        if !Arena::is_dedicated(layout(size, alignment)?) {
+            for offset in (0..size).step_by(page_size()).chain(size.checked_sub(1)) {
+                // SAFETY: the block is new and has this size.
+                unsafe { base.add(offset).write_volatile(0) };
+            }
+        } else if let Err(error) = reserve(&self.block(base, size), size) {
+            // SAFETY: nobody has seen the block.
+            return unsafe { self.free(base) }.and(Err(error));
+        }
+        Ok(base)
+    }
+
+    fn block(&self, base: NonNull<u8>, size: usize) -> Block {
+        self.arena().find(base.as_ptr(), size).expect("a block lies in a segment")
+    }
+
+    fn allocate_addresses(&self, size: usize, alignment: usize) -> Result<NonNull<u8>> {
         let layout = layout(size, alignment)?;
         let base = check_available(size).and_then(|()| self.arena().allocate(layout));
         base.map_err(|cause| Error::system("allocate shared memory", cause))
@@ -32,12 +52,12 @@ impl Allocator<'_> {
 
     /// Allocates `size` zero bytes. Their pages may have yet to be reserved.
     pub(crate) fn allocate_zeroed(&self, size: usize, alignment: usize) -> Result<Block> {
-        let base = self.allocate(size, alignment)?;
+        let base = self.allocate_addresses(size, alignment)?;
         if !Arena::is_dedicated(layout(size, alignment)?) {
             // SAFETY: the block is new and has this size.
             unsafe { base.write_bytes(0, size) };
         }
-        Ok(self.arena().find(base.as_ptr(), size).expect("a block lies in a segment"))
+        Ok(self.block(base, size))
     }
 
     /// Frees a block. An address that is not the start of a live block is an error.
@@ -55,6 +75,14 @@ impl Allocator<'_> {
         }
         Ok(())
     }
+}
+
+/// Gives the first `size` bytes of a block their pages.
+pub(crate) fn reserve(block: &Block, size: usize) -> Result<()> {
+    block
+        .segment
+        .reserve(block.offset, size)
+        .map_err(|cause| Error::system("reserve memory", cause))
 }
 
 pub(crate) fn check_alignment(alignment: usize) -> Result<()> {

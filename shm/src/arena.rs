@@ -13,7 +13,8 @@ use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, ftruncate, memfd_create
 use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
 
-use crate::segment::{Extent, HUGE_PAGE, Segment};
+use crate::huge::HUGE_PAGE;
+use crate::segment::{Extent, Segment};
 use crate::spin::SpinLock;
 
 /// From this size on a block has a segment of its own, which is fresh and is returned when freed.

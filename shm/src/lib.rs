@@ -6,6 +6,7 @@
 mod arena;
 mod available;
 mod door;
+mod huge;
 mod mailbox;
 mod neighbour;
 mod ring;
@@ -24,6 +25,7 @@ mod sync {
 pub use arena::{Arena, Block, Place};
 pub use available::check_available;
 pub use door::{Address, host_key, random};
+pub use huge::gives_huge_pages;
 pub use mailbox::{Arrival, Mailbox, Presence, STRIPES, Stripes};
 pub use neighbour::Neighbour;
 pub use segment::{Extent, Segment};

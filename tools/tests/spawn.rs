@@ -219,7 +219,8 @@ fn a_server_keeps_nothing_of_clients_that_have_ended() {
             let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
             held.push(maps.matches("memfd:rma").count());
         }
-        assert_eq!(held[1], held[CLIENTS - 1], "{held:?}");
+        // A client takes three mappings. The kernel may join two that happen to be adjacent.
+        assert!(held[CLIENTS - 1] < held[0] + 3, "{held:?}");
         Ok(())
     };
     if !played(play) {

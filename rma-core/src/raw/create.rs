@@ -12,6 +12,7 @@ use rma_shm::{Block, Place};
 
 use super::part::{Holdings, Part, Traits};
 use super::{Flavor, Hints, Window};
+use crate::allocator::reserve;
 use crate::dispatch::Table;
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::Group;
@@ -124,7 +125,12 @@ impl<'a> Draft<'a> {
     fn allocate(&mut self, size: usize) -> Result<Memory> {
         // Keeps the parts of different windows on cache lines of their own.
         let alignment = self.hints.alignment.max(if size > 0 { 128 } else { 0 });
-        reserve(&self.holdings.allocate(size, alignment)?, size)
+        let block = self.holdings.allocate(size, alignment)?;
+        // Smaller blocks were zeroed by hand, which gave them their pages.
+        if size > 256 << 10 {
+            reserve(&block, size)?;
+        }
+        Ok(describe_block(&block, size))
     }
 
     /// Rank 0 allocates for all, and each rank takes the pages of its own part.
@@ -157,7 +163,7 @@ impl<'a> Draft<'a> {
         let own =
             Block { offset: whole.offset + sizes[..rank].iter().sum::<usize>(), ..whole.clone() };
         self.common = Some(whole);
-        reserve(&own, sizes[rank])
+        reserve(&own, sizes[rank]).map(|()| describe_block(&own, sizes[rank]))
     }
 
     fn finish(self, memory: Result<Memory>) -> Result<Window> {
@@ -241,15 +247,7 @@ impl<'a> Draft<'a> {
     }
 }
 
-/// Describes the first `size` bytes of a block, having made sure that they have pages.
-fn reserve(block: &Block, size: usize) -> Result<Memory> {
-    /// Smaller blocks were zeroed by hand, or are not worth a system call.
-    const SMALL: usize = 256 << 10;
-    if size > SMALL {
-        block
-            .segment
-            .reserve(block.offset, size)
-            .map_err(|cause| Error::system("reserve memory", cause))?;
-    }
-    Ok(Memory::new(block.base(), size, Some(block.place())))
+/// Describes the first `size` bytes of a block.
+fn describe_block(block: &Block, size: usize) -> Memory {
+    Memory::new(block.base(), size, Some(block.place()))
 }

@@ -166,5 +166,7 @@ impl Access {
 
 #[cold]
 fn not_comparable(element: Element) -> Error {
-    Error::argument(format!("only integers and booleans can be compared and swapped, not {element}"))
+    Error::argument(format!(
+        "only integers and booleans can be compared and swapped, not {element}"
+    ))
 }
