@@ -12,5 +12,6 @@ mod survey;
 mod verbs;
 
 pub use interface::*;
+pub use pinning::MEMLOCK_REMEDY;
 pub use select::open;
 pub use survey::{Device, Survey, survey};

@@ -6,6 +6,10 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::Error;
 
+/// The ways to raise the locked-memory limit.
+pub const MEMLOCK_REMEDY: &str = "`ulimit -l unlimited`, `memlock` in /etc/security/limits.conf, \
+                                  or LimitMEMLOCK= in the service that starts jobs";
+
 /// The error for a call that ran out of memory while pinning `len` bytes, or queues if 0.
 #[cold]
 pub(crate) fn exhausted(cause: &str, len: usize) -> Error {
@@ -27,8 +31,7 @@ fn explain(cause: &str, len: usize, pinned_kib: Option<u64>, limit: Option<u64>)
     let pinned = pinned_kib.map_or(String::new(), |kib| format!("has {kib} KiB pinned and "));
     let advice = match limit {
         Some(limit) => format!(
-            "its locked-memory limit is {} KiB. Raise that with `ulimit -l unlimited`, `memlock` \
-             in /etc/security/limits.conf, or LimitMEMLOCK= in the service that starts jobs",
+            "its locked-memory limit is {} KiB. Raise that with {MEMLOCK_REMEDY}",
             limit / 1024
         ),
         None => "it has no locked-memory limit, so the machine or the adapter is full".into(),

@@ -1,6 +1,7 @@
 //! The `rma` command.
 
 mod bench;
+mod info;
 mod run;
 mod selftest;
 
@@ -14,6 +15,8 @@ use clap::Parser;
 enum Command {
     /// Start ranks on this machine
     Run(run::Args),
+    /// Show the devices, limits, settings and dispatch tables, and what is wrong with the machine
+    Info(info::Args),
     /// Measure latency and bandwidth
     Bench(bench::Args),
     /// Check the engine on this machine, or under a launcher on a cluster
@@ -23,6 +26,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(args) => run::run(args),
+        Command::Info(args) => info::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Selftest(args) => selftest::run(args),
     };

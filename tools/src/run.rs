@@ -27,7 +27,16 @@ use rank::Group;
 /// The arguments of `rma run`.
 #[derive(clap::Args)]
 #[command(
-    override_usage = "rma run [OPTIONS] -n N PROGRAM [ARGS]... [: -n M PROGRAM [ARGS]...]..."
+    override_usage = "rma run [OPTIONS] -n N PROGRAM [ARGS]... [: -n M PROGRAM [ARGS]...]...",
+    after_help = "\
+Options come before the first program. Ranks inherit the environment, so RMA_* settings reach them
+all; rank 0 alone reads the input. Signals are passed on. The exit status is that of the first rank
+to fail, whose failure ends the others. Across hosts, use srun, mpirun or mpiexec instead.
+
+Examples:
+  rma run -n 4 ./halo 256
+  rma run --output tagged -n 1 ./manager : -n 7 ./worker --quiet
+  RMA_RANKS_PER_NODE=2 rma run -n 4 ./halo    # two nodes, over loopback"
 )]
 pub struct Args {
     #[command(flatten)]

@@ -60,7 +60,6 @@ impl Engines {
             peers,
             job_key: job_key(),
             numa_node: current_numa_node(),
-            software_atomics: settings.fabric_atomics == Some(true),
             ..settings.fabric_options()
         });
         let name = self.connect(self.main(), &options)?;

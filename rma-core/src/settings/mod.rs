@@ -252,6 +252,7 @@ impl Settings {
             service_level: self.service_level,
             traffic_class: self.traffic_class,
             partition_key: self.partition_key,
+            software_atomics: self.fabric_atomics == Some(true),
             peer_timeout: self.peer_timeout,
             ..Options::default()
         }
