@@ -7,6 +7,8 @@
 mod cases;
 mod harness;
 mod programs;
+#[cfg(feature = "trials")]
+pub mod trials;
 
 pub use harness::{CountingAllocator, Effort, Failure, Flavor, Job, Outcome, Suite, Summary};
 pub use programs::Campaign;

@@ -2,6 +2,7 @@
 
 mod atomicity;
 mod bad_input;
+mod children;
 mod dynamic;
 mod epochs;
 mod layouts;
@@ -31,6 +32,7 @@ pub(crate) const GROUPS: &[(&str, &[Case])] = &[
     ("dynamic", dynamic::CASES),
     ("threads", threads::CASES),
     ("progress", progress::CASES),
+    ("children", children::CASES),
     ("protocols", protocols::CASES),
     ("bad_input", bad_input::CASES),
     ("resources", resources::CASES),

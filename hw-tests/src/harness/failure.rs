@@ -15,6 +15,12 @@ impl Failure {
     pub fn new(cause: impl fmt::Display) -> Self {
         Self(format!("{cause} ({})", Location::caller()))
     }
+
+    /// The same failure, with the name of what was running.
+    #[must_use]
+    pub fn within(self, step: impl fmt::Display) -> Self {
+        Self(format!("{step}: {self}"))
+    }
 }
 
 impl<E: std::error::Error> From<E> for Failure {

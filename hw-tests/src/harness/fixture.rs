@@ -11,17 +11,19 @@ use rma_core::raw::{Access, Assert, Context, Hints, LockMode, Window};
 use super::{Block, Failure, Issue, Outcome, View};
 
 /// A way to make a window.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Flavor {
     /// The engine allocates the memory.
     Allocate,
     /// The same, for loads and stores by every rank of a node.
     Shared,
     /// Created over heap memory.
+    #[value(name = "create-heap")]
     Create,
     /// Created over memory from the engine's allocator.
     CreateMapped,
     /// Dynamic, with heap memory attached.
+    #[value(name = "dynamic-heap")]
     Dynamic,
     /// Dynamic, with memory from the engine's allocator attached.
     DynamicMapped,
@@ -39,15 +41,9 @@ impl Flavor {
     pub(crate) const SIZED: &[Self] = Self::ALL.split_at(4).0;
     pub(crate) const DYNAMIC: &[Self] = Self::ALL.split_at(4).1;
 
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Allocate => "allocate",
-            Self::Shared => "shared",
-            Self::Create => "create-heap",
-            Self::CreateMapped => "create-mapped",
-            Self::Dynamic => "dynamic-heap",
-            Self::DynamicMapped => "dynamic-mapped",
-        }
+    pub(crate) fn name(self) -> String {
+        let value = clap::ValueEnum::to_possible_value(&self);
+        value.expect("every flavour has a name").get_name().to_owned()
     }
 
     pub(crate) fn is_dynamic(self) -> bool {

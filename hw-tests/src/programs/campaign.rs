@@ -1,5 +1,6 @@
 //! Runs generated programs by the batch, each batch in a job with settings of its own.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
@@ -45,19 +46,27 @@ impl Campaign {
     /// Collective. Returns how many programs ran, or the first wrong one, shrunk. One that
     /// outlasts `timeout` ends the process.
     pub fn run(&self, job: &Job, timeout: Duration) -> Outcome<u64> {
-        let watchdog = Watchdog::start(job.rank, timeout);
         if let Some(seconds) = self.soak {
+            let watchdog = Watchdog::start(job.rank, timeout);
             return soak(job, &watchdog, self.seed, Duration::from_secs(seconds));
         }
-        let (mut first, end) = (self.seed, self.seed.saturating_add(self.programs.unwrap_or(0)));
-        while first < end {
-            let batch = first / BATCH;
-            let seeds = first..end.min((batch * BATCH).saturating_add(BATCH));
-            first = seeds.end;
-            let run = |job: &Job| Ok(explore(job, &watchdog, seeds));
-            job.restart(|settings| vary(settings, batch), run)??;
-        }
-        Ok(end - self.seed)
+        self.batches().try_fold(0, |programs, (_, seeds)| {
+            Self::run_batch(job, seeds.clone(), timeout)?;
+            Ok(programs + (seeds.end - seeds.start))
+        })
+    }
+
+    /// The number and the seeds of each batch.
+    pub(crate) fn batches(&self) -> impl Iterator<Item = (u64, Range<u64>)> {
+        let (first, end) = (self.seed, self.seed.saturating_add(self.programs.unwrap_or(0)));
+        let seeds = move |start: u64| first.max(start)..end.min(start.saturating_add(BATCH));
+        (first / BATCH..end.div_ceil(BATCH)).map(move |batch| (batch, seeds(batch * BATCH)))
+    }
+
+    /// Collective. Runs the programs of one batch.
+    pub(crate) fn run_batch(job: &Job, seeds: Range<u64>, timeout: Duration) -> Outcome {
+        let (watchdog, batch) = (Watchdog::start(job.rank, timeout), seeds.start / BATCH);
+        job.restart(|settings| vary(settings, batch), |job| Ok(explore(job, &watchdog, seeds)))?
     }
 }
 
@@ -102,7 +111,7 @@ fn thresholds(job: &Job) -> Outcome<Vec<usize>> {
     Ok(sizes.into_iter().filter(|size| (2..=LARGEST).contains(size)).collect())
 }
 
-fn explore(job: &Job, watchdog: &Watchdog, seeds: std::ops::Range<u64>) -> Outcome {
+fn explore(job: &Job, watchdog: &Watchdog, seeds: Range<u64>) -> Outcome {
     let thresholds = thresholds(job)?;
     for seed in seeds {
         let step = format!("program {seed}");

@@ -51,7 +51,7 @@ impl Program {
 
 const WORDS: [Element; 3] = [Element::I64, Element::U64, Element::F64];
 
-pub(super) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+pub(crate) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
