@@ -44,6 +44,22 @@ pub trait Fabric: Send {
     unsafe fn post(&mut self, peer: Peer, work: Work<'_>, token: u64, more: bool)
     -> Result<Posted>;
 
+    /// Posts a write of [`Payload::Inline`] by the shortest way, and returns whether it was
+    /// accepted. If not, [`post`](Self::post) tells why.
+    fn write_inline(
+        &mut self,
+        peer: Peer,
+        bytes: &[u8],
+        to: Remote,
+        token: u64,
+        more: bool,
+    ) -> bool {
+        // SAFETY: the work has no `Local`.
+        let posted =
+            unsafe { self.post(peer, Work::Write(Payload::Inline(bytes), to), token, more) };
+        matches!(posted, Ok(Posted::Accepted))
+    }
+
     /// Offers a buffer of [`Limits::message_size`] bytes for one message from any peer. Up to
     /// [`Limits::receive_depth`] are always accepted. A message that finds none waits.
     ///

@@ -73,6 +73,8 @@ pub struct Table {
     pub block_threshold: usize,
     /// Where local memory must be registered, rdma up to this size is copied through the pool.
     pub bounce_limit: usize,
+    /// Contiguous puts up to this size all go by rdma, with their data inside the request.
+    pub(crate) inline_size: usize,
     /// The most data in one message.
     pub chunk_size: usize,
     /// Whether word atomics are left to the fabric rather than to the target's CPU.
@@ -90,6 +92,7 @@ impl Table {
         rdma_threshold: NEVER,
         block_threshold: NEVER,
         bounce_limit: 0,
+        inline_size: 0,
         chunk_size: 0,
         fabric_atomics: false,
         rdma_reason: "",
@@ -125,11 +128,13 @@ impl Table {
             rdma_threshold,
             block_threshold,
             bounce_limit: 64 << 10,
+            inline_size: limits.inline_size,
             chunk_size,
             fabric_atomics: wanted && limits.atomics != Atomics::Absent,
             rdma_reason,
         };
-        defaults.tuned(&settings.net)
+        let table = defaults.tuned(&settings.net);
+        if table.rdma_threshold <= 1 { table } else { Self { inline_size: 0, ..table } }
     }
 
     fn tuned(self, limits: &PathLimits) -> Self {

@@ -138,6 +138,43 @@ impl Endpoint {
         }
     }
 
+    /// Posts `work` if that is possible now.
+    ///
+    /// # Safety
+    /// As for [`Fabric::post`].
+    #[inline(always)]
+    unsafe fn submit(&mut self, peer: Peer, work: Work<'_>, token: u64, more: bool) -> bool {
+        if self.chain.peer != peer {
+            self.start_held();
+            self.chain.peer = peer;
+        }
+        let possible = self.room != 0 && self.accepts(&work);
+        let connection = self.connections.named.get_mut(peer.0 as usize);
+        let link = match connection.and_then(|connection| connection.link.as_deref_mut()) {
+            Some(link) if possible && link.phase == Phase::Established && !link.queue.is_full() => {
+                link
+            }
+            _ => return false,
+        };
+        let position = link.queue.push(match work {
+            Work::Atomic(_, result, _) if self.reverses_atomics => {
+                Slot::Reversed(token, result.base.cast())
+            }
+            _ => Slot::Work(token),
+        });
+        self.room -= 1;
+        let Self { chain, device, room, unsignalled, failure, .. } = self;
+        // SAFETY: a full chain is posted at once, `accepts` has bounded inline data, which is
+        // live or copied, and the caller vouches for the buffers.
+        unsafe {
+            chain.push(Request::Work(peer, position).id(), work, more);
+            if !more || chain.is_full() {
+                ring(chain, link, device, *room, unsignalled, failure);
+            }
+        }
+        true
+    }
+
     /// Explains why `work` was not posted, and starts whatever will let it be.
     #[cold]
     #[inline(never)]
@@ -371,35 +408,21 @@ impl Fabric for Endpoint {
         token: u64,
         more: bool,
     ) -> Result<Posted> {
-        if self.chain.peer != peer {
-            self.start_held();
-            self.chain.peer = peer;
-        }
-        let possible = self.room != 0 && self.accepts(&work);
-        let connection = self.connections.named.get_mut(peer.0 as usize);
-        let link = match connection.and_then(|connection| connection.link.as_deref_mut()) {
-            Some(link) if possible && link.phase == Phase::Established && !link.queue.is_full() => {
-                link
-            }
-            _ => return self.refuse(peer, &work),
-        };
-        let position = link.queue.push(match work {
-            Work::Atomic(_, result, _) if self.reverses_atomics => {
-                Slot::Reversed(token, result.base.cast())
-            }
-            _ => Slot::Work(token),
-        });
-        self.room -= 1;
-        let Self { chain, device, room, unsignalled, failure, .. } = self;
-        // SAFETY: a full chain is posted at once, `accepts` has bounded inline data, which is
-        // live or copied, and the caller vouches for the buffers.
-        unsafe {
-            chain.push(Request::Work(peer, position).id(), work, more);
-            if !more || chain.is_full() {
-                ring(chain, link, device, *room, unsignalled, failure);
-            }
-        }
-        Ok(Posted::Accepted)
+        // SAFETY: promised by the caller.
+        let accepted = unsafe { self.submit(peer, work, token, more) };
+        if accepted { Ok(Posted::Accepted) } else { self.refuse(peer, &work) }
+    }
+
+    fn write_inline(
+        &mut self,
+        peer: Peer,
+        bytes: &[u8],
+        to: Remote,
+        token: u64,
+        more: bool,
+    ) -> bool {
+        // SAFETY: the work has no `Local`.
+        unsafe { self.submit(peer, Work::Write(Payload::Inline(bytes), to), token, more) }
     }
 
     unsafe fn post_receive(&mut self, buffer: Local, token: u64) -> Result<()> {

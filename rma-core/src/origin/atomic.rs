@@ -86,7 +86,7 @@ impl Lane<'_> {
                 (Work::Atomic(atomic, buffer, word), entry, !result.is_null())
             };
             // SAFETY: the work uses the bounce buffer alone.
-            unsafe { route.post(board, (true, true), prepare) }
+            unsafe { route.post(board, (true, route.may_chain()), prepare) }
         })
     }
 }

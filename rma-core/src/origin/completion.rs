@@ -16,11 +16,14 @@ impl Route {
     /// Starts whatever makes earlier writes visible. Gives `None` if there is no room for that yet.
     #[inline]
     fn seal_writes(&mut self, board: &mut Switchboard) -> Option<()> {
-        let Some(last) = self.unflushed else { return Some(()) };
+        if !self.unflushed {
+            return Some(());
+        }
         match board.network.as_ref()?.limits().flush {
             Flush::Completion => {}
             Flush::Message => self.updated = Header::new(Kind::Nothing).send(board, self.channel),
             Flush::ReadBack => {
+                let byte = self.read_back;
                 let prepare = |network: &Network, bounce: Option<_>| {
                     let buffer = network.bounce.buffer(bounce.expect("a buffer was asked for"), 1);
                     let result = std::ptr::null_mut();
@@ -31,13 +34,13 @@ impl Route {
                         is_write: false,
                         _registration: None,
                     };
-                    (Work::Read(buffer, last), entry, false)
+                    (Work::Read(buffer, byte), entry, false)
                 };
                 // SAFETY: the work uses the bounce buffer alone.
                 unsafe { self.post(board, (true, false), prepare)? };
             }
         }
-        self.unflushed = None;
+        self.unflushed = false;
         Some(())
     }
 
@@ -53,7 +56,7 @@ impl Route {
     /// Whether a message or write issued now could overtake work on the fabric.
     #[inline]
     fn could_be_overtaken(&self, board: &Switchboard) -> bool {
-        let has_writes = self.transfers > 0 || self.unflushed.is_some();
+        let has_writes = self.transfers > 0 || self.unflushed;
         let keeps_order =
             || board.network.as_ref().is_some_and(|network| network.limits().orders_writes);
         self.fetching_transfers > 0 || (has_writes && !keeps_order())

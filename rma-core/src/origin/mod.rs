@@ -51,17 +51,26 @@ impl Lane<'_> {
         Wait { what, scope: self.window, from: Some(self.target), blame: Blame::Route(self.route) }
     }
 
+    #[inline(always)]
+    fn has_room(&self, route: &Route) -> bool {
+        route.unfinished() < self.engine.settings().max_pending
+    }
+
+    #[inline(always)]
+    fn note_started(&self, state: &mut State) {
+        self.busy.store(true, Ordering::Relaxed);
+        self.engine.keep_ticking(state);
+    }
+
     /// Starts something as soon as `attempt` finds room for it. This is the back-pressure.
     #[inline]
     fn start<T>(&self, mut attempt: impl FnMut(&mut State) -> Option<T>) -> Result<T> {
         let mut stalled = false;
         self.wait_for_state("room to send", |state| {
-            let has_room = state.protocols.routes[self.route].unfinished()
-                < self.engine.settings().max_pending;
+            let has_room = self.has_room(&state.protocols.routes[self.route]);
             let value = if has_room { attempt(state) } else { None };
             if value.is_some() {
-                self.busy.store(true, Ordering::Relaxed);
-                self.engine.keep_ticking(state);
+                self.note_started(state);
             } else if !std::mem::replace(&mut stalled, true) {
                 state.stats.credit_stalls += 1;
             }

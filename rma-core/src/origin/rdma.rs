@@ -19,9 +19,22 @@ const CHAINED: usize = 1 << 10;
 impl Route {
     /// Whether the target's memory may be touched behind its CPU's back.
     #[inline]
-    fn is_clear(&self, board: &mut Switchboard) -> bool {
-        !matches!(self.lock, LockState::Requested(_))
-            && board.channel(self.channel).has_applied(self.ordered)
+    fn is_clear(&mut self, board: &mut Switchboard) -> bool {
+        if board.channel(self.channel).has_applied(self.ordered) {
+            self.ordered = 0;
+        }
+        self.is_known_clear()
+    }
+
+    #[inline(always)]
+    fn is_known_clear(&self) -> bool {
+        self.ordered == 0 && !matches!(self.lock, LockState::Requested(_))
+    }
+
+    /// Whether work may be held back. A lone operation starts at once; a burst shares doorbells.
+    #[inline(always)]
+    pub(super) fn may_chain(&self) -> bool {
+        self.transfers > 0
     }
 
     /// Posts the work that `prepare` makes of a bounce buffer, if it `bounces`, and adds the entry
@@ -72,6 +85,32 @@ impl Lane<'_> {
             board.request_acknowledgement(route.channel, route.ordered);
             small.then_some(false)
         })
+    }
+
+    /// Issues a put of at most [`Table::inline_size`] bytes if nothing is in its way, and returns
+    /// whether it did. Whatever can wait until the adapter has the request does.
+    #[inline(always)]
+    pub fn put_inline(&self, bytes: &[u8], remote: Remote) -> bool {
+        let Some(mut state) = self.engine.try_lock() else { return false };
+        let State { board, protocols, stats, .. } = &mut *state;
+        let route = &mut protocols.routes[self.route];
+        let (Some(network), Some(peer)) = (&mut board.network, route.peer) else { return false };
+        let (token, more) = (Token::Transfer(route.next_ticket()), route.may_chain());
+        if !(route.is_known_clear()
+            && self.has_room(route)
+            && network.write_inline(peer, bytes, remote, token, more))
+        {
+            return false;
+        }
+        let (result, len) = (std::ptr::null_mut(), bytes.len());
+        route.push(
+            Pending::Transfer { bounce: None, result, len, is_write: true, _registration: None },
+            false,
+        );
+        route.unflushed = true;
+        stats.count(Protocol::Rdma, len);
+        self.note_started(&mut state);
+        true
     }
 
     /// Issues a put or get whose target shape counts from `remote`, block by block. Returns the
@@ -190,11 +229,10 @@ impl Lane<'_> {
             let _registration = registration.cloned();
             (work, Pending::Transfer { bounce, result, len, is_write, _registration }, borrows)
         };
+        let more = len <= CHAINED && route.may_chain();
         // SAFETY: the caller's obligation is passed on.
-        let entry = unsafe { route.post(board, (bounces, len <= CHAINED), prepare)? };
-        if is_write {
-            route.unflushed = Some(remote);
-        }
+        let entry = unsafe { route.post(board, (bounces, more), prepare)? };
+        route.unflushed |= is_write;
         if counted > 0 {
             stats.count(Protocol::Rdma, counted);
         }

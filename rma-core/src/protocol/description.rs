@@ -37,7 +37,11 @@ impl Memory {
 
     /// The same memory, open to the network through `registration`.
     pub fn registered(self, registration: &Registration) -> Self {
-        let Remote { address, key } = registration.remote(self.address);
+        self.known_as(registration.remote(self.address))
+    }
+
+    /// The same memory, whose first byte the network has this name for.
+    pub fn known_as(self, Remote { address, key }: Remote) -> Self {
         Self { registered: 1, remote_address: address, remote_key: key, ..self }
     }
 
@@ -58,7 +62,7 @@ impl Memory {
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 pub(crate) struct Description {
-    /// Empty, at address 0, if the window is dynamic.
+    /// Empty, at address 0, if the window is dynamic. Its name on the network is then the anchor's.
     pub memory: Memory,
     pub control: Place,
     pub disp_unit: usize,

@@ -73,8 +73,11 @@ pub(crate) struct Route {
     /// Unfinished work on the fabric, and how much of it is reads and atomics.
     pub transfers: usize,
     pub fetching_transfers: usize,
-    /// The last write, if nothing has yet been started that makes it visible.
-    pub unflushed: Option<Remote>,
+    /// Whether nothing has yet been started that makes the last write visible.
+    pub unflushed: bool,
+    /// A byte of the target that a flush can read as long as the window lasts. The last one
+    /// written will not do: the target may have seen the write and detached its region.
+    pub read_back: Remote,
     /// The last message that a flush needs acknowledged.
     pub updated: Mark,
     /// The last unlock, which nobody waits for until the window is freed.
@@ -199,7 +202,8 @@ impl Routes {
             reply_bytes: 0,
             transfers: 0,
             fetching_transfers: 0,
-            unflushed: None,
+            unflushed: false,
+            read_back: Remote::default(),
             updated: 0,
             unlocked: 0,
             ordered: 0,

@@ -222,6 +222,8 @@ impl<'a> Draft<'a> {
                 let made =
                     unsafe { network.cache.register(memory.base(), memory.size, Rights::Remote)? };
                 memory = memory.registered(registration.insert(made));
+            } else if flavor == Flavor::Dynamic {
+                memory = memory.known_as(network.anchor);
             }
         }
         let notifications = hints.notifications as u32;

@@ -165,6 +165,12 @@ impl Link {
         })
     }
 
+    /// The way to the target, if one has been opened.
+    #[inline(always)]
+    pub fn used_way(&self) -> Option<&Way> {
+        self.way.get()
+    }
+
     /// Whether a flush has anything to wait for.
     #[inline(always)]
     pub fn is_busy(&self) -> bool {
@@ -270,7 +276,11 @@ impl Access {
             Some(near) => near.description,
             None => self.lane(link, &way).ask(Kind::Describe, self.part.name, 0)?,
         };
-        engine.lock().protocols.routes[way.route].slot = way.description.slot;
+        let first = way.description.memory.remote(0);
+        let mut state = engine.lock();
+        let route = &mut state.protocols.routes[way.route];
+        (route.slot, route.read_back) = (way.description.slot, first.unwrap_or_default());
+        drop(state);
         Ok(link.way.get_or_init(|| way))
     }
 }

@@ -1,10 +1,13 @@
 //! Put, get and the accumulates. On mapped memory each inlines to a few checks and its copy.
 
+use std::slice;
+
 use rma_data::{Element, Op, Shape, copy_bytes};
 
+use super::link::{Link, Way};
 use super::{Access, Request, Sink, Source, Target};
 use crate::error::{Error, Result};
-use crate::protocol::{Action, Operation, Site, reduction};
+use crate::protocol::{Action, Description, Operation, Site, reduction};
 
 /// Room for two elements that can be compared, or for one of any type.
 type Operands = std::mem::MaybeUninit<[u8; 32]>;
@@ -136,10 +139,25 @@ impl Access {
         unsafe {
             if let Shape::Bytes(len) = target.shape
                 && action.suits_bytes(source.shape, sink.shape, len)
-                && let Some(site) = self.inline_site(action, target.rank, target.disp, len)
+                && let Some(link) = self.open_link(target.rank)
             {
-                site.apply_bytes(action, source.base, sink.base, len);
-                return Ok(Request::DONE);
+                if let Some(site) = self.inline_site(action, link, target.disp, len) {
+                    site.apply_bytes(action, source.base, sink.base, len);
+                    return Ok(Request::DONE);
+                }
+                std::hint::cold_path();
+                if matches!(action, Action::Put)
+                    && let Some(way) = link.used_way()
+                    && len.wrapping_sub(1) < way.table.inline_size
+                    && self.put_inline(
+                        link,
+                        way,
+                        slice::from_raw_parts(source.base, len),
+                        target.disp,
+                    )
+                {
+                    return Ok(Request::DONE);
+                }
             }
             std::hint::cold_path();
             let entry = self.issue(&Operation::new(action, source, sink, target), false)?;
@@ -147,16 +165,25 @@ impl Access {
         }
     }
 
-    /// Where `len > 0` bytes are, if they are mapped, in range and in an open epoch.
+    /// Hands a small put straight to the fabric, if it is in range and nothing is in its way.
+    #[inline(never)]
+    fn put_inline(&self, link: &Link, way: &Way, bytes: &[u8], disp: usize) -> bool {
+        let Description { memory, disp_unit, .. } = &way.description;
+        let fits =
+            |at: &usize| memory.size.checked_sub(*at).is_some_and(|room| bytes.len() <= room);
+        let remote = disp.checked_mul(*disp_unit).filter(fits).and_then(|at| memory.remote(at));
+        remote.is_some_and(|remote| self.lane(link, way).put_inline(bytes, remote))
+    }
+
+    /// Where `len > 0` bytes are, if they are mapped and in range.
     #[inline(always)]
-    fn inline_site(
+    fn inline_site<'a>(
         &self,
         action: Action,
-        rank: usize,
+        link: &'a Link,
         disp: usize,
         len: usize,
-    ) -> Option<Site<'_>> {
-        let link = self.open_link(rank)?;
+    ) -> Option<Site<'a>> {
         let at = disp.checked_mul(link.disp_unit)?;
         (len.wrapping_sub(1) < link.inline_size.checked_sub(at)?).then_some(())?;
         let site = link.inline_site(at, self.pid, self.word_atomics && action.is_on_words());

@@ -81,14 +81,14 @@ impl Endpoint {
     }
 
     /// Allocates `len` zero bytes that stay valid and registered as long as the endpoint.
-    pub fn buffer(&self, len: usize) -> Result<Local> {
+    pub fn buffer(&self, len: usize, access: Access) -> Result<(Local, Remote)> {
         let pages = Box::new_zeroed_slice(len.div_ceil(size_of::<Page>()));
         let buffer = Buffer(NonNull::from(Box::leak(pages)));
         let base = buffer.0.as_ptr().cast();
         // SAFETY: the buffer is kept until the fabric has closed.
-        let (region, _) = unsafe { self.add_region(base, len, Access::Local)? };
+        let (region, _) = unsafe { self.add_region(base, len, access)? };
         self.books.lock().buffers.push(buffer);
-        Ok(Local { base, len, descriptor: Some(region.descriptor) })
+        Ok((Local { base, len, descriptor: Some(region.descriptor) }, region.remote))
     }
 
     unsafe fn add_region(

@@ -1,6 +1,6 @@
 //! The bounce pool: registered buffers of one size.
 
-use rma_fabric::{Local, Result};
+use rma_fabric::{Access, Local, Result};
 
 use super::Endpoint;
 
@@ -34,7 +34,7 @@ impl Pool {
     fn grow(&mut self, endpoint: &Endpoint, count: usize) -> Result<()> {
         let len = endpoint.limits.message_size;
         let stride = len.next_multiple_of(64);
-        let slab = endpoint.buffer(count * stride)?;
+        let (slab, _) = endpoint.buffer(count * stride, Access::Local)?;
         for index in 0..count {
             self.free.push(Slot(self.buffers.len() as u32));
             self.buffers.push(Local { base: slab.base.wrapping_add(index * stride), len, ..slab });

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rma_fabric::{Fabric, Limits, Payload, Peer, Posted, Result, Work};
+use rma_fabric::{Access, Fabric, Limits, Payload, Peer, Posted, Remote, Result, Work};
 use rma_shm::Arena;
 
 use super::ChannelId;
@@ -50,6 +50,8 @@ pub(crate) struct Network {
     /// For outgoing messages, and for small writes, reads and atomics.
     pub bounce: Pool,
     pub(super) receives: Pool,
+    /// A byte that peers can read as long as the endpoint lasts, to flush their writes.
+    pub anchor: Remote,
     /// How many messages may be unacknowledged at one peer.
     pub credits: u64,
     /// Posted work that has not completed.
@@ -73,6 +75,7 @@ impl Network {
             cache: Cache::new(endpoint.clone(), arena),
             bounce: Pool::new(&endpoint, 8, buffers)?,
             receives: Pool::new(&endpoint, receives, receives)?,
+            anchor: endpoint.buffer(1, Access::Remote)?.1,
             credits: (affordable / peers.max(1)).min(receives / 4).max(2) as u64,
             in_flight: 0,
             endpoint,
@@ -110,6 +113,21 @@ impl Network {
         let posted = unsafe { self.endpoint.fabric().post(peer, work, token.encode(), more)? };
         self.in_flight += usize::from(posted == Posted::Accepted);
         Ok(posted)
+    }
+
+    /// Posts a write of at most [`Limits::inline_size`] bytes, and returns whether it was accepted.
+    #[inline(always)]
+    pub fn write_inline(
+        &mut self,
+        peer: Peer,
+        bytes: &[u8],
+        to: Remote,
+        token: Token,
+        more: bool,
+    ) -> bool {
+        let accepted = self.endpoint.fabric().write_inline(peer, bytes, to, token.encode(), more);
+        self.in_flight += usize::from(accepted);
+        accepted
     }
 
     /// Sends the `len` bytes that `fill` writes into a bounce buffer, of which one must be free.
