@@ -2,9 +2,23 @@
 
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use rma_core::{Protocol, Runtime, Settings, Stats, Team, bootstrap};
 use rma_fabric::Options;
+
+/// How two ranks reach each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Path {
+    /// As ranks of one node.
+    Node,
+    /// Through the network.
+    Net,
+}
+
+/// The error of a rank whose job has ended for a reason that rank 0 reports.
+#[derive(Debug, thiserror::Error)]
+#[error("rank 0 has ended the job")]
+pub struct Dismissed;
 
 /// A started runtime that remembers how it opened the network, so that floors can do the same.
 pub struct Job {
@@ -35,6 +49,19 @@ impl Job {
         self.runtime.rank() == 0
     }
 
+    /// Runs `work` on rank 0 alone. If it fails the job ends, and the others get [`Dismissed`],
+    /// so that the user reads the reason once. Collective.
+    pub fn on_first<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
+        let outcome = self.is_first().then(work).transpose();
+        let mut failed = [u8::from(outcome.is_err())];
+        self.world().broadcast(&mut failed, 0)?;
+        if failed == [0] {
+            return outcome;
+        }
+        self.runtime.clone().finalize()?;
+        outcome.and(Err(Dismissed.into()))
+    }
+
     /// Leaves the job. Collective.
     pub fn finish(self) -> Result<()> {
         Ok(self.runtime.finalize()?)
@@ -43,7 +70,9 @@ impl Job {
     /// All ranks, of which there must be two.
     pub(crate) fn pair(&self) -> Result<Team> {
         let ranks = self.runtime.size();
-        ensure!(ranks == 2, "this benchmark needs exactly two ranks, but the job has {ranks}");
+        if ranks != 2 {
+            self.on_first::<()>(|| bail!("this takes exactly two ranks, but the job has {ranks}"))?;
+        }
         Ok(self.world())
     }
 

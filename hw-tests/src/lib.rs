@@ -10,5 +10,7 @@ mod programs;
 #[cfg(feature = "trials")]
 pub mod trials;
 
-pub use harness::{CountingAllocator, Effort, Failure, Flavor, Job, Outcome, Suite, Summary};
+pub use harness::{
+    CountingAllocator, Effort, Failure, Flavor, Job, Outcome, Suite, Summary, allocations_during,
+};
 pub use programs::Campaign;

@@ -1,40 +1,122 @@
-//! `rma bench`.
+//! `rma bench`: the OSU-style benchmarks, the survey and the comparison with MPI libraries.
+
+mod picture;
+mod survey;
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use rma_benches::{Job, osu};
+use rma_benches::osu::{self, Report};
+use rma_benches::{Dismissed, Job, compare, plot, workloads};
 use rma_core::{Settings, bootstrap};
 
-use crate::run::relaunch;
+use self::picture::Picture;
+use crate::run::{own_ranks, relaunch};
 
 /// The arguments of `rma bench`.
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 pub struct Args {
+    #[command(subcommand)]
+    other: Option<Other>,
     #[command(flatten)]
     options: osu::Options,
     /// Print the results as JSON instead of text
     #[arg(long)]
     json: bool,
+    /// Draw the results by size, with the changes of protocol
+    #[arg(long, value_name = "FILE.svg")]
+    plot: Option<PathBuf>,
+    /// Also draw results that --json printed earlier; may be repeated
+    #[arg(long, value_name = "FILE.json", requires = "plot")]
+    overlay: Vec<PathBuf>,
 }
 
-/// Runs the benchmarks, on two ranks of its own unless a launcher started this process.
-pub fn run(args: Args) -> Result<ExitCode> {
-    // Refuse bad options once, and not on each rank.
-    args.options.plans()?;
+#[derive(clap::Subcommand)]
+enum Other {
+    /// Measure every feature beside a floor, a baseline or a goal
+    Survey(survey::Args),
+    /// Time one MPI program on Open MPI, MPICH, Intel MPI and the engine
+    Compare {
+        #[command(flatten)]
+        options: compare::Options,
+        /// Draw the speed-ups
+        #[arg(long, value_name = "FILE.svg")]
+        plot: Option<PathBuf>,
+    },
+    /// Do the work of that program through the Rust API
+    #[command(hide = true)]
+    Workloads(workloads::Options),
+    /// Join a job and leave it
+    #[command(hide = true)]
+    Empty,
+}
+
+/// Runs the benchmarks, on ranks of its own unless a launcher started this process.
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    match args.other.take() {
+        None => benchmarks(&args),
+        Some(Other::Survey(args)) => survey::run(&args),
+        Some(Other::Compare { options, plot }) => {
+            anyhow::ensure!(!bootstrap::launched(), "start `rma bench compare` without a launcher");
+            let picture = plot.as_deref().map(Picture::prepare).transpose()?;
+            let native = own_ranks(2, ["bench", "workloads"])?;
+            let comparison = compare::run(&options, &native, &mut io::stdout())?;
+            picture.map(|picture| picture.save(&comparison.plot()?)).transpose()?;
+            Ok(ExitCode::from(u8::from(!comparison.goals_met)))
+        }
+        Some(Other::Workloads(options)) => in_job(|job, out| workloads::run(job, &options, out)),
+        Some(Other::Empty) => in_job(|_, _| Ok(())),
+    }
+}
+
+/// Runs `body` on every rank of the launcher's job, or else of a new one of two ranks. Rank 0's
+/// writer leads to standard output.
+pub fn in_job(body: impl FnOnce(&Job, &mut dyn Write) -> Result<()>) -> Result<ExitCode> {
+    // Bad settings are refused once, and not on each rank.
     let settings = Settings::load()?;
     if !bootstrap::launched() {
         return relaunch(2, &[]);
     }
     let job = Job::start(settings)?;
-    let reports = job.is_first();
-    let mut text: Box<dyn Write> =
-        if reports && !args.json { Box::new(io::stdout()) } else { Box::new(io::sink()) };
-    let report = osu::run(&job, &args.options, &mut text)?;
-    if reports && args.json {
-        writeln!(io::stdout(), "{}", report.to_json()?)?;
+    let outcome = match job.is_first() {
+        true => body(&job, &mut io::stdout()),
+        false => body(&job, &mut io::sink()),
+    };
+    match outcome {
+        // A second failure could make the launcher kill rank 0 before it has said why.
+        Err(error) if error.is::<Dismissed>() => {}
+        outcome => outcome.and_then(|()| job.finish())?,
     }
-    job.finish()?;
-    Ok(if report.is_valid() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(ExitCode::SUCCESS)
+}
+
+fn benchmarks(args: &Args) -> Result<ExitCode> {
+    let plans = args.options.plans()?;
+    in_job(|job, out| {
+        // Only rank 0 need see the files.
+        let files = job.on_first(|| {
+            let read =
+                |path: &PathBuf| Ok((path.display().to_string(), Report::read(path, &plans)?));
+            let earlier = args.overlay.iter().map(read).collect::<Result<Vec<_>>>()?;
+            Ok((args.plot.as_deref().map(Picture::prepare).transpose()?, earlier))
+        })?;
+        let report = match args.json {
+            true => osu::run(job, &args.options, &mut io::sink())?,
+            false => osu::run(job, &args.options, out)?,
+        };
+        job.on_first(|| {
+            if args.json {
+                writeln!(out, "{}", report.to_json()?)?;
+            }
+            if let Some((Some(picture), earlier)) = files {
+                picture.save(&plot::by_size(&report, &earlier)?)?;
+            }
+            anyhow::ensure!(report.is_valid(), "the validation failed");
+            Ok(())
+        })?;
+        Ok(())
+    })
 }

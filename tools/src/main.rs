@@ -4,6 +4,7 @@ mod bench;
 mod info;
 mod run;
 mod selftest;
+mod tune;
 
 use std::process::ExitCode;
 
@@ -18,7 +19,9 @@ enum Command {
     /// Show the devices, limits, settings and dispatch tables, and what is wrong with the machine
     Info(info::Args),
     /// Measure latency and bandwidth
-    Bench(bench::Args),
+    Bench(Box<bench::Args>),
+    /// Find the best protocol limits, and write them to a tuning file
+    Tune(tune::Args),
     /// Check the engine on this machine, or under a launcher on a cluster
     Selftest(selftest::Args),
 }
@@ -27,7 +30,8 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(args) => run::run(args),
         Command::Info(args) => info::run(args),
-        Command::Bench(args) => bench::run(args),
+        Command::Bench(args) => bench::run(*args),
+        Command::Tune(args) => tune::run(args),
         Command::Selftest(args) => selftest::run(args),
     };
     outcome.unwrap_or_else(|error| {

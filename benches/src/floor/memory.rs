@@ -52,6 +52,10 @@ impl Memory {
         Ok(Self { flags, signalled: Cell::new(0), awaited: Cell::new(0) })
     }
 
+    pub fn team(&self) -> &Team {
+        self.flags.team()
+    }
+
     pub fn close(self) -> Result<()> {
         self.flags.close()
     }
@@ -99,12 +103,12 @@ impl Memory {
     }
 
     /// Wraps `work`, which moves the block at an offset, in the pattern's burst and turns.
-    fn paced<'a>(
+    pub fn paced<'a>(
         &'a self,
         pattern: Pattern,
         work: impl Fn(usize) + Copy + 'a,
     ) -> Result<Trial<'a>> {
-        let team = self.flags.team();
+        let team = self.team();
         let own = flag(self.flags.exposed());
         let other = flag(self.flags.mapped()?.context("a shared window is not mapped")?);
         let signal = move || {

@@ -7,9 +7,9 @@ use anyhow::Result;
 use rma_core::Team;
 
 use crate::job::{Job, shares_node};
-use crate::pattern::Pattern;
+use crate::pattern::{Operation, Pattern, Turns};
 use crate::rig::Rig;
-use crate::timing::Trial;
+use crate::timing::{Effort, Trial, measure};
 
 /// The bare path between the two ranks of a team.
 pub enum Floor {
@@ -50,5 +50,28 @@ impl Floor {
             // Neither endpoint may go while the other still has work for it.
             Self::Wire(_) => Ok(pair.barrier()?),
         }
+    }
+}
+
+/// Measures how far apart the cores of two ranks on one host are.
+pub struct Distance(memory::Memory);
+
+impl Distance {
+    /// Collective.
+    pub fn open(pair: &Team) -> Result<Self> {
+        memory::Memory::open(pair).map(Self)
+    }
+
+    /// A cache line's round trip between them just now. Collective.
+    pub fn nanos(&self) -> Result<f64> {
+        let nothing =
+            Pattern { burst: 0, turns: Turns::Active, ..Pattern::lone(Operation::Put, 8) };
+        let trial = self.0.paced(nothing, |_| ())?;
+        Ok(measure(self.0.team(), Effort::batches(20, 5), &mut [trial])?[0].nanos)
+    }
+
+    /// Collective.
+    pub fn close(self) -> Result<()> {
+        self.0.close()
     }
 }

@@ -1,15 +1,19 @@
 //! Results, and the JSON that they are kept in.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::Plan;
+use super::{Plan, name};
 
 /// Grows when a field is removed or changes its meaning.
 const FORMAT: u64 = 1;
+
+const MAX_FILE_SIZE: u64 = 16 << 20;
 
 /// Everything that one command measured.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,23 +85,54 @@ impl Report {
         Ok(serde_json::to_string_pretty(self)?)
     }
 
-    /// Reads what [`to_json`](Self::to_json) wrote.
-    pub fn read(path: &Path) -> Result<Self> {
-        let report =
-            std::fs::read_to_string(path).map_err(Into::into).and_then(|t| Self::parse(&t));
-        report.with_context(|| format!("cannot read results from {}", path.display()))
+    /// Reads what [`to_json`](Self::to_json) wrote, which must hold a benchmark of `plans`.
+    pub fn read(path: &Path, plans: &[Plan]) -> Result<Self> {
+        let read = || {
+            let mut bytes = Vec::new();
+            let len = File::open(path)?.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes)?;
+            ensure!(len as u64 <= MAX_FILE_SIZE, "it is larger than {MAX_FILE_SIZE} bytes");
+            let report = Self::parse(&encoding_rs::UTF_8.decode(&bytes).0)?;
+            let held = || report.series.iter().map(|series| series.plan.benchmark);
+            let is_relevant = held().any(|held| plans.iter().any(|plan| plan.benchmark == held));
+            let names = held().map(name).collect::<Vec<_>>().join(", ");
+            ensure!(is_relevant, "it holds [{names}], none of which is being run");
+            Ok(report)
+        };
+        read().with_context(|| format!("cannot read results from {}", path.display()))
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let json: serde_json::Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
-        let format = json["format"].as_u64().context("it has no format version")?;
-        ensure!(format == FORMAT, "it has format {format}, and this version reads {FORMAT}");
-        let report: Self = serde_json::from_value(json)?;
-        for Point { size, value, .. } in report.series.iter().flat_map(|series| &series.points) {
-            let is_plausible = *size > 0 && (1e-9..1e15).contains(value);
-            ensure!(is_plausible, "it holds the impossible figure {value} at size {size}");
+        #[derive(Deserialize)]
+        #[serde(expecting = "an object with a format version")]
+        struct Header {
+            format: u64,
         }
+        let Header { format } =
+            serde_json::from_str(text).context("it is not what `rma bench --json` prints")?;
+        ensure!(format == FORMAT, "it has format {format}, and this version reads {FORMAT}");
+        let report: Self = serde_json::from_str(text)?;
+        report.series.iter().try_for_each(Series::check)?;
         Ok(report)
+    }
+}
+
+impl Series {
+    /// Refuses figures that no run gives, and that a plot would show wrongly or not at all.
+    fn check(&self) -> Result<()> {
+        let (benchmark, unit) = (name(self.plan.benchmark), self.plan.benchmark.unit());
+        ensure!(self.unit == unit, "{benchmark} is in {:?}, not in {unit:?}", self.unit);
+        ensure!(!self.points.is_empty(), "{benchmark} has no points");
+        ensure!(self.points.is_sorted_by_key(|it| it.size), "{benchmark}'s sizes do not rise");
+        for Point { size, value, floor, .. } in &self.points {
+            for value in [value].into_iter().chain(floor.as_ref().map(|floor| &floor.value)) {
+                let is_plausible = (1..1 << 48).contains(size) && (1e-9..1e15).contains(value);
+                ensure!(
+                    is_plausible,
+                    "{benchmark} has the impossible figure {value} at size {size}"
+                );
+            }
+        }
+        Ok(())
     }
 }
 
@@ -123,7 +158,8 @@ mod tests {
     fn other_files_are_refused() {
         let refusal = |text: &str| Report::parse(text).unwrap_err().to_string();
         assert!(refusal(r#"{"format": 2}"#).contains("format 2"));
-        assert!(refusal("[]").contains("no format version"));
+        assert!(refusal("[]").contains("not what `rma bench --json` prints"));
+        assert!(refusal(&SAVED.replace("MB/s", "GB/s")).contains("not in \"MB/s\""));
         assert!(refusal(&SAVED.replace("2.5", "-1")).contains("-1 at size 8"));
     }
 }

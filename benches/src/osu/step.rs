@@ -12,6 +12,20 @@ const PLAIN: Assert = Assert::empty();
 
 /// Does the work of `pattern` through the engine.
 pub fn trial(rig: &Rig, pattern: Pattern, sync: SyncMode) -> Trial<'_> {
+    let trial = looped(rig, pattern, sync);
+    match sync {
+        SyncMode::Fence | SyncMode::Pscw => trial,
+        SyncMode::Lock | SyncMode::LockAll => on_origin(rig.team(), trial),
+        SyncMode::Flush | SyncMode::FlushLocal => on_origin(rig.team(), under_lock(rig, trial)),
+    }
+}
+
+/// The origin's work in `pattern`, with a flush for each step, in an epoch of the caller's.
+pub fn flushed(rig: &Rig, pattern: Pattern) -> Trial<'_> {
+    looped(rig, pattern, SyncMode::Flush)
+}
+
+fn looped(rig: &Rig, pattern: Pattern, sync: SyncMode) -> Trial<'_> {
     let Pattern { element, size, burst, .. } = pattern;
     let first = rig.contiguous(size);
     // Every arm compiles loops of its own, with the operation inlined.
@@ -52,9 +66,9 @@ fn synchronised<'a>(
         Operation::Put | Operation::Get | Operation::Accumulate => LockMode::Shared,
         _ => LockMode::Exclusive,
     };
-    let passive = match sync {
-        SyncMode::Fence => return fenced(rig, pattern.turns, issue),
-        SyncMode::Pscw => return posted(rig, pattern.turns, issue),
+    match sync {
+        SyncMode::Fence => fenced(rig, pattern.turns, issue),
+        SyncMode::Pscw => posted(rig, pattern.turns, issue),
         SyncMode::Lock => repeat(move || {
             window.lock(peer, mode, PLAIN)?;
             issue()?;
@@ -65,14 +79,9 @@ fn synchronised<'a>(
             issue()?;
             window.unlock_all()
         }),
-        SyncMode::Flush => {
-            under_lock(rig, repeat(move || issue().and_then(|()| window.flush(peer))))
-        }
-        SyncMode::FlushLocal => {
-            under_lock(rig, repeat(move || issue().and_then(|()| window.flush_local(peer))))
-        }
-    };
-    on_origin(rig.team(), passive)
+        SyncMode::Flush => repeat(move || issue().and_then(|()| window.flush(peer))),
+        SyncMode::FlushLocal => repeat(move || issue().and_then(|()| window.flush_local(peer))),
+    }
 }
 
 /// Holds a shared lock on the peer, untimed, around `trial`.

@@ -5,7 +5,7 @@ use rma_core::{Element, ErrorKind, Op};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::bad_input::refused;
-use crate::harness::process::{Footprint, allocations, memory_field};
+use crate::harness::process::{Footprint, allocations_during, memory_field};
 use crate::harness::{Case, Effort, Flavor, Issue, Job, Mode, Outcome, at, case};
 
 pub(super) const CASES: &[Case] = &[
@@ -40,8 +40,7 @@ fn small_operations_allocate_nothing(job: &Job) -> Outcome {
     window.passive(|| {
         for _ in 0..5 {
             job.team.barrier()?;
-            let before = allocations();
-            for _ in 0..job.rounds(400) {
+            let round = |_| -> Outcome {
                 window.put(data, at(right, 0))?;
                 window.accumulate(data, at(right, 8), Op::Sum, Element::U64)?;
                 window.put_notify(data, at(right, 16), 0)?;
@@ -49,8 +48,12 @@ fn small_operations_allocate_nothing(job: &Job) -> Outcome {
                 window.fetch(Op::Sum, 1_u64, at(right, 32))?;
                 window.swap(0_u64, 1, at(right, 40))?;
                 window.flush(right)?;
-            }
-            fewest = fewest.min(allocations() - before);
+                Ok(())
+            };
+            let mut outcome = Ok(());
+            let rounds = &mut || outcome = (0..job.rounds(400)).try_for_each(round);
+            fewest = fewest.min(allocations_during(rounds));
+            outcome?;
         }
         Ok(())
     })?;

@@ -18,6 +18,6 @@ pub(crate) use fixture::{Fixture, Mode};
 pub(crate) use issue::{Issue, at};
 pub use job::{Effort, Job};
 pub(crate) use memory::{Block, View, noise};
-pub use process::CountingAllocator;
+pub use process::{CountingAllocator, allocations_during};
 pub use runner::{Suite, Summary};
 pub(crate) use watchdog::{Watchdog, abandon};
