@@ -67,6 +67,12 @@ impl<H: Handle, T: Copy, const BUCKETS: usize> HandleMap<H, T, BUCKETS> {
     /// The value of `handle`.
     #[inline(always)]
     pub fn get(&self, handle: H) -> Option<T> {
+        self.read(handle, |value| *value)
+    }
+
+    /// Part of the value of `handle`, for fast paths that need no more.
+    #[inline(always)]
+    pub fn read<R>(&self, handle: H, part: impl FnOnce(&T) -> R) -> Option<R> {
         let tag = !handle.key();
         if tag == VACANT {
             return None;
@@ -74,7 +80,7 @@ impl<H: Handle, T: Copy, const BUCKETS: usize> HandleMap<H, T, BUCKETS> {
         let slot = self.chain(handle).find(tag)?;
         // SAFETY: the value was written before the tag, and stays until `remove`, whose contract
         // rules out this call.
-        Some(unsafe { (*slot.value.get()).assume_init() })
+        Some(part(unsafe { (*slot.value.get()).assume_init_ref() }))
     }
 
     /// Gives `handle` a value, unless it has one.

@@ -5,17 +5,9 @@
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
-use std::time::{Duration, Instant};
 
 use crate::error::Result;
 use crate::{requests, runtime};
-
-/// An origin's next operation usually follows its last one closely, and a turn of the host's loop
-/// can take longer than serving it. So after finding work we keep polling until it has been quiet
-/// for `QUIET`, but hand back to the host after `TURN`.
-const QUIET: Duration = Duration::from_micros(2);
-const TURN: Duration = Duration::from_micros(50);
-const POLLS_PER_CLOCK_READ: usize = 4;
 
 static ATTACHED: AtomicBool = AtomicBool::new(false);
 static FINALIZING: AtomicBool = AtomicBool::new(false);
@@ -56,18 +48,7 @@ pub fn serve() -> bool {
         return true;
     }
     if busy && !requests::any_pending() {
-        let start = Instant::now();
-        let mut last_work = start;
-        loop {
-            let found = (0..POLLS_PER_CLOCK_READ).fold(false, |found, _| runtime.progress() | found);
-            let now = Instant::now();
-            if found {
-                last_work = now;
-            }
-            if now - last_work > QUIET || now - start > TURN {
-                break;
-            }
-        }
+        runtime.linger();
     }
     busy
 }

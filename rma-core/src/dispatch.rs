@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use rma_fabric::{Atomics, Limits};
 
 use crate::settings::{PathLimits, Settings};
-use crate::transport::{RING_BATCH, RING_CHUNK, chunk_size};
+use crate::transport::{RING_CHUNK, RING_EAGER, chunk_size};
 
 /// A way to carry an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -102,7 +102,7 @@ impl Table {
     pub fn node(settings: &Settings) -> Self {
         let defaults = Self {
             kind: PeerKind::Node,
-            eager_limit: RING_BATCH,
+            eager_limit: RING_EAGER,
             rdma_threshold: 64 << 10,
             block_threshold: 64 << 10,
             chunk_size: RING_CHUNK,

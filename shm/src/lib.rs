@@ -29,7 +29,7 @@ pub use huge::gives_huge_pages;
 pub use mailbox::{Arrival, Mailbox, Presence, STRIPES, Stripes};
 pub use neighbour::Neighbour;
 pub use segment::{Extent, Segment};
-pub use slots::{Receiver, Sender};
+pub use slots::{Answer, Receiver, Sender};
 pub use spin::{SpinGuard, SpinLock};
 pub use thread::spawn_service;
 pub use words::{Counter, EpochLock, LockMode, SpinWord, Turn};

@@ -119,17 +119,22 @@ impl Presence {
         other.is_some() && !watched[1].revents().is_empty()
     }
 
-    /// Records that an application thread has polled.
+    /// Records that a thread has begun or has stopped `polling`. One thread at a time calls it.
     #[inline]
-    pub fn note_poll(&self) {
-        // Threads may lose each other's counts: readers only look for a change.
-        self.page().polls.store(self.polls().wrapping_add(1), Ordering::Relaxed);
+    pub fn note_polling(&self, polling: bool) {
+        self.page().polls.store((self.polls() | 1) + u64::from(!polling), Ordering::Relaxed);
     }
 
-    /// A number that changes while application threads poll.
+    /// A number that is odd while a thread polls, and grows each time that one has.
     #[inline]
     pub fn polls(&self) -> u64 {
         self.page().polls.load(Ordering::Relaxed)
+    }
+
+    /// Whether a thread is polling, or has since [`polls`](Self::polls) was `seen`, which it updates.
+    #[inline]
+    pub fn has_polled(&self, seen: &mut u64) -> bool {
+        std::mem::replace(seen, self.polls()) != *seen || *seen % 2 == 1
     }
 }
 

@@ -9,6 +9,9 @@ use crate::segment::Segment;
 /// The receipt has the first bytes to itself, clear of the adjacent-line prefetcher.
 const PREFIX: usize = 128;
 
+/// Room for what a receiver says on a question's own cache line.
+pub type Answer = [u8; LINE - HEADER];
+
 struct Shared {
     segment: Segment,
     lines: u32,
@@ -79,22 +82,38 @@ impl Sender {
         self.producer.reserve(&self.shared, len).is_some()
     }
 
-    /// Sends the `len` bytes that `fill` writes.
+    /// Sends the `len` bytes that `fill` writes. A sender that is about to wait `asks`, and then
+    /// calls [`take_answer`](Self::take_answer) while it [`is_asking`](Self::is_asking).
     ///
     /// # Panics
     /// Unless [`has_room`](Self::has_room).
     #[inline]
-    pub fn send(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) {
+    pub fn send(&mut self, len: usize, asks: bool, fill: impl FnOnce(&mut [u8])) {
         let line = self.producer.reserve(&self.shared, len).expect("the ring has room");
         // SAFETY: the consumer has freed these lines, and looks again only after `publish`.
         fill(unsafe { &mut *self.shared.body(line, len) });
-        self.producer.publish(&self.shared, line, len);
+        self.producer.publish(&self.shared, line, len, asks);
     }
 
-    /// How many messages the receiver has handled. Their effects are visible.
+    /// Whether an answer has yet to be taken. Nothing after its question counts as handled till then.
     #[inline]
-    pub fn handled(&mut self) -> u64 {
-        self.producer.finished(&self.shared)
+    pub fn is_asking(&self) -> bool {
+        self.producer.is_asking()
+    }
+
+    /// Copies the answer if it has come, and returns its length.
+    #[inline]
+    pub fn take_answer(&mut self, answer: &mut Answer) -> Option<usize> {
+        let (line, len) = self.producer.take_answer(&self.shared)?;
+        // SAFETY: the consumer has finished with the line, which has this much after its header.
+        *answer = unsafe { self.shared.body(line, 0).cast::<Answer>().read() };
+        Some(len.min(answer.len()))
+    }
+
+    /// Whether the receiver has handled `count` messages. Their effects are then visible.
+    #[inline]
+    pub fn has_handled(&mut self, count: u64) -> bool {
+        self.producer.has_finished(&self.shared, count)
     }
 }
 
@@ -115,13 +134,19 @@ impl Receiver {
     }
 
     /// Passes the next message to `handle`, then acknowledges it. Returns whether there was one.
+    ///
+    /// If it is a question, `handle` also gets room for an answer, and returns how much it used.
     #[inline]
-    pub fn receive(&mut self, handle: impl FnOnce(&[u8])) -> bool {
-        let Some((line, len)) = self.consumer.peek(&self.shared) else { return false };
+    pub fn receive(&mut self, handle: impl FnOnce(&[u8], Option<&mut Answer>) -> usize) -> bool {
+        let Some(message) = self.consumer.peek(&self.shared) else { return false };
+        let (body, mut answer) = (self.shared.body(message.line, message.len), [0; _]);
         // SAFETY: the producer leaves published lines alone until `finish`.
-        let message = unsafe { &*self.shared.body(line, len) };
-        handle(message);
-        self.consumer.finish(&self.shared, message.len());
+        let len = handle(unsafe { &*body }, message.is_question.then_some(&mut answer));
+        if message.is_question && len > 0 {
+            // SAFETY: as above, and the line has this much after its header.
+            unsafe { body.cast::<Answer>().write(answer) };
+        }
+        self.consumer.finish(&self.shared, message, len);
         true
     }
 }

@@ -13,7 +13,7 @@ mod ring;
 #[path = "../src/words.rs"]
 mod words;
 
-use ring::{Consumer, Producer, Slots};
+use ring::{Consumer, Message, Producer, Slots};
 use sync::AtomicU64;
 use words::{Counter, EpochLock, LockMode, SpinWord, Turn};
 
@@ -80,25 +80,44 @@ impl Slots for Ring {
 
 #[test]
 fn a_ring_delivers_in_order_across_a_wrap_and_acknowledges_effects() {
+    pass_messages::<0>();
+}
+
+#[test]
+fn an_answer_is_read_before_its_line_is_used_again() {
+    pass_messages::<8>();
+    pass_messages::<90>();
+}
+
+/// The message of `QUESTION` bytes asks for an answer.
+fn pass_messages<const QUESTION: usize>() {
     // One line, two lines, then two that do not fit before the end.
     const LENGTHS: [usize; 3] = [8, 100, 90];
     let produce = |ring: &Ring| {
         let mut producer = Producer::default();
+        let take_answer = |producer: &mut Producer| {
+            if let Some((line, len)) = producer.take_answer(ring) {
+                assert_eq!((len, ring.bodies[line as usize].get()), (1, 1));
+            }
+        };
         for len in LENGTHS {
-            let line = until(|| producer.reserve(ring, len));
+            let line = until(|| (take_answer(&mut producer), producer.reserve(ring, len)).1);
             ring.bodies[line as usize].set(len);
-            producer.publish(ring, line, len);
+            producer.publish(ring, line, len, len == QUESTION);
         }
-        until(|| (producer.finished(ring) == 3).then_some(()));
+        until(|| (take_answer(&mut producer), producer.has_finished(ring, 3).then_some(())).1);
+        assert!(!producer.is_asking());
         assert_eq!(ring.effect.get(), 90);
     };
     let consume = |ring: &Ring| {
         let mut consumer = Consumer::default();
         for expected in LENGTHS {
-            let (line, len) = until(|| consumer.peek(ring));
+            let message @ Message { line, len, is_question } = until(|| consumer.peek(ring));
+            assert_eq!(is_question, len == QUESTION);
             assert_eq!((len, ring.bodies[line as usize].get()), (expected, expected));
             ring.effect.set(len);
-            consumer.finish(ring, len);
+            is_question.then(|| ring.bodies[line as usize].set(1));
+            consumer.finish(ring, message, 1);
         }
         assert_eq!(consumer.peek(ring), None);
     };

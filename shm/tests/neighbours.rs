@@ -38,12 +38,15 @@ fn a_ring_carries_messages_of_every_length_around_many_wraps() {
     let mut received = 0;
     for len in 0..1300 {
         while !sender.has_room(len) {
-            assert!(arrival.receiver.receive(|body| assert_eq!(body, vec![0xff; received])));
+            assert!(arrival.receiver.receive(|body, _| {
+                assert_eq!(body, vec![0xff; received]);
+                0
+            }));
             received += 1;
         }
-        sender.send(len, |body| body.fill(0xff));
+        sender.send(len, false, |body| body.fill(0xff));
     }
-    assert_eq!(sender.handled(), received as u64);
+    assert!(sender.has_handled(received as u64) && !sender.has_handled(received as u64 + 1));
 }
 
 #[test]

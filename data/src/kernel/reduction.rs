@@ -144,8 +144,9 @@ impl Reduction {
         unsafe { zip::shapes(Reducer::new(self), (target, into), (operand, from)) }
     }
 
+    /// The size of one element, in bytes.
     #[inline]
-    fn size(self) -> usize {
+    pub fn size(self) -> usize {
         self.0.size.into()
     }
 }

@@ -91,9 +91,9 @@ impl Data {
     /// The size and element of a non-empty array of a gapless predefined type that was used before.
     #[inline(always)]
     pub fn gapless(self) -> Option<(usize, Option<Element>)> {
-        let known = predefined::known(self.datatype)?;
-        let bytes = self.count.checked_mul(known.gapless_size.into()).filter(|&bytes| bytes > 0)?;
-        Some((bytes as usize, if let Content::Numbers(element) = known.content { Some(element) } else { None }))
+        let (size, element) = predefined::gapless(self.datatype)?;
+        let bytes = self.count.checked_mul(size as i64).filter(|&bytes| bytes > 0)?;
+        Some((bytes as usize, element))
     }
 
     /// The bytes that a put or get moves.

@@ -57,11 +57,19 @@ pub(super) struct Predefined {
     /// The size, or 0 for a pair type with padding, which must keep off fast paths.
     pub gapless_size: u8,
     pub content: Content,
+    /// What [`Content::Numbers`] holds, in a form that fast paths need not decode.
+    element: Option<Element>,
 }
 
 #[inline(always)]
 pub(super) fn known(datatype: Datatype) -> Option<Predefined> {
     KNOWN.get(datatype)
+}
+
+/// [`Predefined::gapless_size`], and the element if the engine can compute with the type.
+#[inline(always)]
+pub(super) fn gapless(datatype: Datatype) -> Option<(usize, Option<Element>)> {
+    KNOWN.read(datatype, |known| (known.gapless_size.into(), known.element))
 }
 
 impl Predefined {
@@ -84,13 +92,14 @@ impl Predefined {
             MPI_COMBINER_F90_COMPLEX => Some(Family::Complex),
             _ => DATATYPES.iter().find(|(name, _)| name.get() == datatype).map(|&(_, family)| family),
         };
-        let content = match family.and_then(|family| family.element(size.into())) {
+        let element = family.and_then(|family| family.element(size.into()));
+        let content = match element {
             Some(element) => Content::Numbers(element),
             None if size == 0 => Content::Nothing,
             None if extent == size.into() => Content::Opaque(size),
             None => Content::Mixed,
         };
-        let described = Self { gapless_size: if extent == size.into() { size } else { 0 }, content };
+        let described = Self { gapless_size: if extent == size.into() { size } else { 0 }, content, element };
         KNOWN.insert(datatype, described);
         Ok(described)
     }
@@ -127,14 +136,14 @@ fn pair_layout(datatype: Datatype) -> Result<Layout> {
 /// The element of a call that takes only predefined types.
 #[inline(always)]
 pub fn predefined_element(datatype: Datatype, op: Op) -> Result<Element> {
-    match known(datatype) {
-        Some(known) => known.content.element(op),
-        None => first_use(datatype, op),
+    match KNOWN.read(datatype, |known| known.element) {
+        Some(Some(element)) => Ok(element),
+        _ => ask_host(datatype, op),
     }
 }
 
 #[cold]
-fn first_use(datatype: Datatype, op: Op) -> Result<Element> {
+fn ask_host(datatype: Datatype, op: Op) -> Result<Element> {
     let envelope = Envelope::of(datatype)?;
     if !envelope.is_predefined() {
         fail!(MPI_ERR_TYPE, "the datatype must be a predefined one");

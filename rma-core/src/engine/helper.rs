@@ -69,18 +69,20 @@ impl Engine {
         let (mut polls_seen, mut last_patrol) = (presence.polls(), Instant::now());
         let (mut watched_network, mut last_activity) = (false, Instant::now());
         while !stop.load(Ordering::Relaxed) {
-            let attended = std::mem::replace(&mut polls_seen, presence.polls()) != polls_seen;
+            let attended = presence.has_polled(&mut polls_seen);
             let Some(mut state) = self.state.try_lock() else {
                 presence.await_doorbell(None, Some(if attended { TICK } else { LINGER }));
                 continue;
             };
             // A software provider serves reads and writes inside a poll, with no event to show.
-            let worked = self.drive(&mut state) | std::mem::take(&mut watched_network);
+            let mut worked = std::mem::take(&mut watched_network);
+            worked |= self.drive_until(&mut state, |_, worked| worked);
+            polls_seen = presence.polls();
             let now = Instant::now();
             if worked {
                 last_activity = now;
             }
-            if !attended && now - last_activity < LINGER && !self.crowded.load(Ordering::Relaxed) {
+            if !attended && now - last_activity < LINGER && !self.is_crowded() {
                 continue;
             }
             if now - last_patrol >= PATROL_PERIOD {

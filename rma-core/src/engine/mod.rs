@@ -9,7 +9,7 @@ mod wait;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rma_fabric::Fabric;
 use rma_shm::{Arena, Mailbox, Presence, SpinGuard, SpinLock};
@@ -141,18 +141,67 @@ impl Engine {
         worked
     }
 
-    /// Drives the engine once, unless another thread is at it. Returns whether anything arrived.
+    /// Polls for one round, or until `done`, which is told whether anything had arrived.
+    #[inline(always)]
+    fn drive_until(
+        &self,
+        state: &mut State,
+        mut done: impl FnMut(&mut State, bool) -> bool,
+    ) -> bool {
+        /// Rings take nanoseconds to poll, so the lock is kept for many polls.
+        const RING_POLLS: u32 = 32;
+        let polls = if state.board.network.is_some() || self.is_crowded() { 1 } else { RING_POLLS };
+        self.presence().note_polling(true);
+        let is_done = (0..polls).any(|_| {
+            let worked = self.drive(state);
+            done(state, worked)
+        });
+        self.presence().note_polling(false);
+        is_done
+    }
+
     #[inline]
+    pub fn is_crowded(&self) -> bool {
+        self.crowded.load(Ordering::Relaxed)
+    }
+
+    /// Drives the engine once, unless another thread is at it. Returns whether anything arrived.
     pub fn progress(&self) -> bool {
-        self.presence().note_poll();
-        self.state.try_lock().is_some_and(|mut state| self.drive(&mut state))
+        let mut worked = false;
+        if let Some(mut state) = self.state.try_lock() {
+            self.drive_until(&mut state, |_, found| {
+                worked = found;
+                true
+            });
+        }
+        worked
+    }
+
+    /// Serves peers for as long as they keep it busy, up to a limit.
+    pub fn linger(&self) {
+        /// An origin's next operation usually follows its last one this closely.
+        const QUIET: Duration = Duration::from_micros(3);
+        const TURN: Duration = Duration::from_micros(100);
+        let began = Instant::now();
+        let mut last_work = began;
+        while let Some(mut state) = self.state.try_lock() {
+            let worked = self.drive_until(&mut state, |_, worked| worked);
+            drop(state);
+            let now = Instant::now();
+            if worked {
+                last_work = now;
+            }
+            if now - last_work > QUIET || now - began > TURN {
+                break;
+            }
+        }
     }
 
     /// [`progress`](Self::progress) for a caller that polls instead of waiting. If that goes on in
     /// vain, it does what a wait would: wakes the peers that it may depend on, and yields.
     pub fn poll(&self) {
         const PERIOD: u64 = 64;
-        if !self.progress() && self.presence().polls().is_multiple_of(PERIOD) {
+        if !self.progress() && (self.presence().polls() / 2).is_multiple_of(PERIOD) {
             self.lock().board.nudge();
             self.yield_core();
         }

@@ -11,8 +11,10 @@ use crate::error::Result;
 use crate::group::Group;
 use crate::protocol::RouteId;
 
-/// Polls before the first yield, on a core that nobody else wants.
-const SPINS: u32 = 128;
+/// Rounds of polling before the first yield, on a core that nobody else wants.
+const SPINS: u32 = 16;
+/// Looks at a word before anything else is polled: enough for a neighbour that is keeping pace.
+const LOOKS: u32 = 512;
 /// A yield that takes longer than this has let another thread run.
 const LONE_YIELD: Duration = Duration::from_micros(3);
 /// How often a waiter looks whether neighbours need waking.
@@ -57,43 +59,50 @@ impl Engine {
     /// Waits until `done`, which needs no lock.
     #[inline]
     pub fn wait_until(&self, wait: &Wait, mut done: impl FnMut() -> bool) -> Result<()> {
-        if done() {
-            return Ok(());
-        }
-        self.spin(wait, || {
-            self.progress();
-            done()
-        })
+        if done() { Ok(()) } else { self.keep_trying(wait, |_| done().then_some(())) }
+    }
+
+    /// As [`wait_until`](Self::wait_until), for something that a neighbour's store will bring about.
+    #[inline]
+    pub fn wait_for_word(&self, wait: &Wait, mut done: impl FnMut() -> bool) -> Result<()> {
+        let looks = if self.is_crowded() { 1 } else { LOOKS };
+        if (0..looks).any(|_| done()) { Ok(()) } else { self.wait_until(wait, done) }
     }
 
     /// Waits until `attempt`, which runs under the lock, gives a value.
-    #[inline]
+    #[inline(always)]
     pub fn wait_for<T>(
         &self,
         wait: &Wait,
         mut attempt: impl FnMut(&mut State) -> Option<T>,
     ) -> Result<T> {
-        let mut value = attempt(&mut self.lock());
-        if value.is_none() {
-            self.spin(wait, || {
-                self.presence().note_poll();
-                let state = &mut *self.lock();
-                self.drive(state);
+        let first = attempt(&mut self.lock());
+        first.map_or_else(|| self.keep_trying(wait, attempt), Ok)
+    }
+
+    /// As [`wait_for`](Self::wait_for), but it polls before the first attempt.
+    #[inline(never)]
+    pub fn keep_trying<T>(
+        &self,
+        wait: &Wait,
+        mut attempt: impl FnMut(&mut State) -> Option<T>,
+    ) -> Result<T> {
+        let mut value = None;
+        let mut step = || {
+            self.drive_until(&mut self.lock(), |state, _| {
                 value = attempt(state);
                 value.is_some()
-            })?;
+            })
+        };
+        if !(0..self.spins()).any(|_| step()) {
+            self.persevere(wait, &mut step)?;
         }
         Ok(value.expect("the wait ended with a value"))
     }
 
     #[inline]
-    fn spin(&self, wait: &Wait, mut step: impl FnMut() -> bool) -> Result<()> {
-        if (0..self.spins()).any(|_| step()) { Ok(()) } else { self.persevere(wait, &mut step) }
-    }
-
-    #[inline]
     fn spins(&self) -> u32 {
-        if self.crowded.load(Ordering::Relaxed) { 1 } else { SPINS }
+        if self.is_crowded() { 1 } else { SPINS }
     }
 
     pub(super) fn yield_core(&self) {
@@ -161,7 +170,7 @@ impl Vigil<'_> {
             if is_serving {
                 last_activity = now;
             }
-            if !is_serving || engine.crowded.load(Ordering::Relaxed) {
+            if !is_serving || engine.is_crowded() {
                 engine.yield_core();
             }
             if (0..engine.spins()).any(|_| step()) {

@@ -62,6 +62,18 @@ impl Route {
         self.fetching_transfers > 0 || (has_writes && !keeps_order())
     }
 
+    /// How the entries up to `entry` went, once they have retired. Until then it hurries them.
+    #[inline]
+    fn outcome_of(&mut self, board: &mut Switchboard, entry: u64) -> Option<Result<()>> {
+        if self.retired >= entry {
+            return Some(self.outcome());
+        } else if board.channel(self.channel).has_unsent() {
+            board.expect_wait(self.channel);
+            board.pump(self.channel);
+        }
+        None
+    }
+
     #[inline]
     fn outcome(&mut self) -> Result<()> {
         self.fault.take().map_or(Ok(()), |fault| {
@@ -107,15 +119,15 @@ impl Lane<'_> {
     #[inline]
     pub fn flush_local(&self) -> Result<()> {
         let mut goal = None;
-        self.wait_for("the completion of operations", |route, _| {
-            (route.retired >= *goal.get_or_insert(route.borrowing)).then(|| route.outcome())
+        self.wait_for("the completion of operations", |route, board| {
+            route.outcome_of(board, *goal.get_or_insert(route.borrowing))
         })?
     }
 
     /// Waits until the pending entries up to `entry` have retired.
     pub fn await_entry(&self, entry: u64) -> Result<()> {
-        self.wait_for("the completion of a request", |route, _| {
-            (route.retired >= entry.min(route.issued())).then(|| route.outcome())
+        self.wait_for("the completion of a request", |route, board| {
+            route.outcome_of(board, entry.min(route.issued()))
         })?
     }
 

@@ -26,7 +26,7 @@ impl Lane<'_> {
     ///
     /// # Safety
     /// The source is valid now, and the sink until that entry has retired.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn send(
         &self,
         table: &Table,
@@ -50,9 +50,10 @@ impl Lane<'_> {
                 };
                 let operand = source.base.wrapping_offset(from);
                 // SAFETY: the source holds the whole operand.
-                let fill =
-                    |body: &mut [u8]| unsafe { copy_bytes(body.as_mut_ptr(), operand, body.len()) };
-                let reply = || Pending::Reply {
+                let fill = move |body: &mut [u8]| unsafe {
+                    copy_bytes(body.as_mut_ptr(), operand, body.len())
+                };
+                let reply = move || Pending::Reply {
                     base: sink.base.wrapping_offset(to),
                     layout: None,
                     len: size,
@@ -67,7 +68,7 @@ impl Lane<'_> {
                 )
             }
             // SAFETY: the caller's obligations are passed on.
-            _ => unsafe { self.send_in_chunks(table, operation, at, header) },
+            _ => unsafe { self.send_in_chunks(table, *operation, at, header) },
         }
     }
 
@@ -75,11 +76,11 @@ impl Lane<'_> {
     unsafe fn send_in_chunks(
         &self,
         table: &Table,
-        operation: &Operation,
+        operation: Operation,
         at: usize,
         header: Header,
     ) -> Result<u64> {
-        let Operation { action, source, sink, target } = *operation;
+        let Operation { action, source, sink, target } = operation;
         let (total, granule) = (target.shape.size(), action.granule());
         let (mut from, mut into) = (source.shape.cursor(), target.shape.cursor());
         let (sink_offset, sink_layout) = match (sink.shape.as_contiguous(), sink.shape) {
@@ -145,34 +146,41 @@ impl Lane<'_> {
         reply: impl Fn() -> Pending,
     ) -> Result<u64> {
         let (size, alone) = (header.size as usize, body_len > table.eager_limit);
-        self.start(|State { board, protocols, stats, .. }| {
-            let route = &mut protocols.routes[self.route];
-            // The target has to keep whatever waits for a lock, and replies that it cannot send.
-            let deferred = match route.lock {
-                LockState::Requested(bytes) => Some(bytes + HEADER + body_len),
-                _ => None,
-            };
-            let replies = if action.fetches() { route.reply_bytes + size } else { 0 };
-            if deferred.is_some_and(|bytes| bytes > table.chunk_size)
-                || replies > board.channel(route.channel).reply_window
-                || !board.is_ready(route.channel, HEADER + body_len, alone)
-            {
-                return None;
-            }
-            route.lock = deferred.map_or(route.lock, LockState::Requested);
-            if counted > 0 {
-                stats.count(table.by_message(counted), counted);
-            }
-            let ticket = if action.fetches() { route.next_ticket() } else { route.plain_ticket() };
-            let header = Header { slot: route.slot, ticket, ..header };
-            let mark = header.send_filled((board, route.channel), body_len, alone, &mut fill);
-            // A reply is its own acknowledgement.
-            if action.fetches() {
-                return Some(route.push(reply(), true));
-            }
-            route.updated = mark;
-            Some(0)
-        })
+        self.start(
+            #[inline(always)]
+            move |State { board, protocols, stats, .. }| {
+                let route = &mut protocols.routes[self.route];
+                // The target has to keep whatever waits for a lock, and replies that it cannot send.
+                let deferred = match route.lock {
+                    LockState::Requested(bytes) => Some(bytes + HEADER + body_len),
+                    _ => None,
+                };
+                let replies = if action.fetches() { route.reply_bytes + size } else { 0 };
+                if deferred.is_some_and(|bytes| bytes > table.chunk_size)
+                    || replies > board.channel(route.channel).reply_window
+                    || !board.is_ready(route.channel, HEADER + body_len, alone)
+                {
+                    return None;
+                }
+                route.lock = deferred.map_or(route.lock, LockState::Requested);
+                if counted > 0 {
+                    stats.count(table.by_message(counted), counted);
+                }
+                if alone && counted == size && !action.fetches() {
+                    board.expect_wait(route.channel);
+                }
+                let ticket =
+                    if action.fetches() { route.next_ticket() } else { route.plain_ticket() };
+                let header = Header { slot: route.slot, ticket, ..header };
+                let mark = header.send_filled((board, route.channel), body_len, alone, &mut fill);
+                // A reply is its own acknowledgement.
+                if action.fetches() {
+                    return Some(route.push(reply(), true));
+                }
+                route.updated = mark;
+                Some(0)
+            },
+        )
     }
 
     /// Asks the target a [`Kind::Describe`] or [`Kind::LookUp`] question, and awaits the answer.

@@ -32,18 +32,9 @@ impl Lane<'_> {
         what: &'static str,
         mut attempt: impl FnMut(&mut Route, &mut Switchboard) -> Option<T>,
     ) -> Result<T> {
-        self.wait_for_state(what, |state| {
+        self.engine.wait_for(&self.wait(what), |state| {
             attempt(&mut state.protocols.routes[self.route], &mut state.board)
         })
-    }
-
-    #[inline]
-    fn wait_for_state<T>(
-        &self,
-        what: &'static str,
-        attempt: impl FnMut(&mut State) -> Option<T>,
-    ) -> Result<T> {
-        self.engine.wait_for(&self.wait(what), attempt)
     }
 
     #[inline]
@@ -63,18 +54,27 @@ impl Lane<'_> {
     }
 
     /// Starts something as soon as `attempt` finds room for it. This is the back-pressure.
-    #[inline]
+    #[inline(always)]
     fn start<T>(&self, mut attempt: impl FnMut(&mut State) -> Option<T>) -> Result<T> {
-        let mut stalled = false;
-        self.wait_for_state("room to send", |state| {
-            let has_room = self.has_room(&state.protocols.routes[self.route]);
-            let value = if has_room { attempt(state) } else { None };
-            if value.is_some() {
-                self.note_started(state);
-            } else if !std::mem::replace(&mut stalled, true) {
-                state.stats.credit_stalls += 1;
-            }
-            value
+        let first = self.try_start(&mut self.engine.lock(), &mut attempt);
+        if let Some(value) = first {
+            return Ok(value);
+        }
+        std::hint::cold_path();
+        self.engine.lock().stats.credit_stalls += 1;
+        let lane = *self;
+        self.engine.keep_trying(&self.wait("room to send"), move |state| {
+            lane.try_start(state, &mut attempt)
         })
+    }
+
+    #[inline(always)]
+    fn try_start<T>(
+        &self,
+        state: &mut State,
+        attempt: &mut impl FnMut(&mut State) -> Option<T>,
+    ) -> Option<T> {
+        self.has_room(&state.protocols.routes[self.route]).then_some(())?;
+        attempt(state).inspect(|_| self.note_started(state))
     }
 }

@@ -204,7 +204,7 @@ impl Site<'_> {
     ///
     /// # Safety
     /// All three shapes lie within valid memory, and words are aligned.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn apply(self, operation: &Operation) {
         let Operation { action, source, sink, target } = *operation;
         let offsets = (

@@ -7,20 +7,31 @@ use rma_shm::{Block, Counter, EpochLock, SpinWord};
 /// Twice a cache line, since adjacent lines are fetched in pairs.
 const LINE: usize = 128;
 
-/// What one neighbour tells the window's owner. Only that neighbour writes it.
+/// What one rank tells a neighbour. Only that rank writes it.
 #[repr(C)]
 pub(crate) struct Signals {
-    /// Exposure epochs that the neighbour has opened to the owner.
+    /// Exposure epochs that it has opened to the neighbour.
     pub posted: Counter,
-    /// Access epochs that the neighbour has completed at the owner.
+    /// Access epochs that it has completed at the neighbour.
     pub completed: Counter,
-    /// Barriers that the neighbour has reached.
+    /// Barriers that it has reached.
     pub arrived: Counter,
-    /// Held while the neighbour uses memory attached to a dynamic window.
-    pub gate: SpinWord,
 }
 
-/// A line each for the lock, the generation, every neighbour's signals and every notification
+/// The words that the window's owner has for one neighbour.
+#[repr(C)]
+pub(crate) struct Seat {
+    /// From the owner and to it, if it is the lower of the two ranks. Each waits for the other right
+    /// after signalling, which takes a third less time on one cache line than on two.
+    pub signals: [Signals; 2],
+    _rest_of_line: [Counter; 2],
+    /// Held while the neighbour uses memory attached to a dynamic window.
+    pub gate: SpinWord,
+    /// As [`Signals::completed`], written by the owner when that comes behind eager operations.
+    pub completed_by_message: Counter,
+}
+
+/// A line each for the lock, the generation, every neighbour's seat and every notification
 /// counter. It starts as zeros.
 #[derive(Clone)]
 pub(crate) struct Control {
@@ -77,7 +88,7 @@ impl Control {
     }
 
     #[inline]
-    pub fn signals(&self, neighbour: usize) -> &Signals {
+    pub fn seat(&self, neighbour: usize) -> &Seat {
         assert!(neighbour < self.neighbours);
         // SAFETY: the assertion keeps the line within the block.
         unsafe { self.line(2 + neighbour) }

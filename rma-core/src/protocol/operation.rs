@@ -39,13 +39,13 @@ macro_rules! constructors {
     ($name:ident { $($field:ident: $type:ty),+ }) => {
         impl<'a> $name<'a> {
             /// `len` contiguous bytes.
-            #[inline]
+            #[inline(always)]
             pub fn bytes($($field: $type,)+ len: usize) -> Self {
                 Self { $($field,)+ shape: Shape::Bytes(len) }
             }
 
             /// The bytes of a layout, which may be dropped as soon as the operation is issued.
-            #[inline]
+            #[inline(always)]
             pub fn layout($($field: $type,)+ layout: &'a Layout) -> Self {
                 Self { $($field,)+ shape: Shape::Layout(layout) }
             }
@@ -78,13 +78,13 @@ pub(crate) enum Action {
     Get,
     Accumulate(Reduction),
     FetchAccumulate(Reduction),
-    /// On one element. The operand is the new value, then the expected one.
-    CompareSwap(Element),
+    /// On one element, which the reduction replaces. The operand is the new value, then the expected one.
+    CompareSwap(Reduction),
 }
 
 impl Action {
     /// The bytes of operand that `size` bytes at the target take.
-    #[inline]
+    #[inline(always)]
     pub fn operand_len(self, size: usize) -> usize {
         match self {
             Self::Get => 0,
@@ -95,25 +95,31 @@ impl Action {
     }
 
     /// Whether the target's old bytes come back.
-    #[inline]
+    #[inline(always)]
     pub fn fetches(self) -> bool {
         !matches!(self, Self::Put | Self::Accumulate(_))
     }
 
     /// The type of what is updated atomically.
-    #[inline]
+    #[inline(always)]
     pub fn element(self) -> Option<Element> {
         match self {
             Self::Put | Self::Get => None,
-            Self::Accumulate(how) | Self::FetchAccumulate(how) => Some(how.element()),
-            Self::CompareSwap(element) => Some(element),
+            Self::Accumulate(how) | Self::FetchAccumulate(how) | Self::CompareSwap(how) => {
+                Some(how.element())
+            }
         }
     }
 
     /// The unit that must not be split.
-    #[inline]
+    #[inline(always)]
     pub fn granule(self) -> usize {
-        self.element().map_or(1, Element::size)
+        match self {
+            Self::Put | Self::Get => 1,
+            Self::Accumulate(how) | Self::FetchAccumulate(how) | Self::CompareSwap(how) => {
+                how.size()
+            }
+        }
     }
 
     /// Whether the buffers are plain bytes, as many as `len` bytes at the target take.
@@ -126,19 +132,19 @@ impl Action {
     }
 
     /// Whether every CPU and adapter has atomics of this width.
-    #[inline]
+    #[inline(always)]
     pub fn is_on_words(self) -> bool {
         matches!(self.element(), Some(Element::I64 | Element::U64 | Element::F64))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn header(self) -> Header {
         let (kind, op) = match self {
             Self::Put => (Kind::Put, 0),
             Self::Get => (Kind::Get, 0),
             Self::Accumulate(how) => (Kind::Accumulate, how.op() as u8),
             Self::FetchAccumulate(how) => (Kind::FetchAccumulate, how.op() as u8),
-            Self::CompareSwap(_) => (Kind::CompareSwap, 0),
+            Self::CompareSwap(how) => (Kind::CompareSwap, how.op() as u8),
         };
         Header {
             op,
@@ -147,17 +153,17 @@ impl Action {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn from_header(header: &Header) -> Option<Self> {
-        let element = || Element::from_repr(header.element);
-        let reduction = || Reduction::new(Op::from_repr(header.op)?, element()?);
+        let reduction =
+            || Reduction::new(Op::from_repr(header.op)?, Element::from_repr(header.element)?);
         match header.kind {
             Kind::Put => Some(Self::Put),
             Kind::Get => Some(Self::Get),
             Kind::Accumulate => reduction().map(Self::Accumulate),
             Kind::FetchAccumulate => reduction().map(Self::FetchAccumulate),
             Kind::CompareSwap => {
-                element().filter(|one| one.size() == header.size as usize).map(Self::CompareSwap)
+                reduction().filter(|one| one.size() == header.size as usize).map(Self::CompareSwap)
             }
             _ => None,
         }
@@ -180,6 +186,20 @@ impl<'a> Operation<'a> {
         Self { action, source, sink, target }
     }
 
+    /// An operation on `len` contiguous bytes at every end.
+    #[inline(always)]
+    pub fn on_bytes(
+        action: Action,
+        (from, to): (*const u8, *mut u8),
+        rank: usize,
+        disp: usize,
+        len: usize,
+    ) -> Self {
+        let source = Source::bytes(from, action.operand_len(len));
+        let sink = if action.fetches() { Sink::bytes(to, len) } else { Sink::NONE };
+        Self { action, source, sink, target: Target::bytes(rank, disp, len) }
+    }
+
     /// Checks that all sides hold the same amount, in whole elements.
     #[inline(always)]
     pub fn check_sizes(&self) -> Result<()> {
@@ -196,13 +216,13 @@ impl<'a> Operation<'a> {
             [source.shape, sink.shape, target.shape].iter().all(|it| it.holds_whole(granule))
         };
         match action.element() {
-            Some(element) if !is_whole(element.size()) => Err(split_element(size, element)),
+            Some(element) if !is_whole(action.granule()) => Err(split_element(size, element)),
             _ => Ok(()),
         }
     }
 
     /// The number of contiguous pieces on the side that has most.
-    #[inline]
+    #[inline(always)]
     pub fn block_count(&self) -> usize {
         self.target
             .shape
@@ -212,7 +232,7 @@ impl<'a> Operation<'a> {
     }
 
     /// Whether every block is 8-byte aligned, if the target's shape counts from `address`.
-    pub fn has_aligned_words(&self, address: usize) -> bool {
+    pub fn has_aligned_words(self, address: usize) -> bool {
         runs(self.target.shape, usize::MAX).all(|run| {
             let stride = if run.count > 1 { run.stride as usize } else { 0 };
             (address.wrapping_add_signed(run.offset) | stride).is_multiple_of(8)

@@ -15,6 +15,9 @@ pub(crate) enum Kind {
     Accumulate,
     FetchAccumulate,
     CompareSwap,
+    /// Asks a neighbour to copy `size` bytes at `at` from the origin's address in the body, or to
+    /// it if `flag`. The reply says whether it could.
+    Assist,
     /// Asks for the window's lock; exclusive if `flag`.
     Lock,
     Unlock,

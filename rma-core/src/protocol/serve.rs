@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use bytemuck::{bytes_of, pod_read_unaligned};
+use bytemuck::{bytes_of, pod_read_unaligned, try_pod_read_unaligned};
 use rma_data::{Run, Shape};
 use rma_fabric::Access;
 
@@ -43,11 +43,15 @@ impl Exposures {
             _ if window.defers(origin, record) => {}
             Kind::Lock => self.on_lock(board, origin, header)?,
             Kind::Unlock => self.on_unlock(origin, header.slot)?,
+            Kind::Assist => {
+                let copied = window.assist(board, origin, record)?;
+                reply.send_with(board, origin, &[copied.into()]);
+            }
             Kind::Notify => window.control.notification(header.at as usize)?.increment(),
             Kind::Complete => {
                 let neighbour =
                     Some(header.size as usize).filter(|&i| i < window.control.neighbours())?;
-                window.control.signals(neighbour).completed.announce(header.at);
+                window.control.seat(neighbour).completed_by_message.announce(header.at);
             }
             _ => {
                 let access = window.check(record)?;
@@ -156,6 +160,31 @@ impl Exposure {
         // The gaps between blocks need not be attached.
         let mut starts = blocks([run]).map(|(offset, _)| address.wrapping_add_signed(offset));
         Some(starts.all(|start| self.holds(start..start + run.len)))
+    }
+
+    fn assist(
+        &mut self,
+        board: &mut Switchboard,
+        origin: ChannelId,
+        Record { header, body }: &Record,
+    ) -> Option<bool> {
+        let (neighbour, theirs) =
+            (board.channel(origin).neighbour()?, try_pod_read_unaligned(body).ok()?);
+        let (address, len) = (
+            self.description.memory.address.wrapping_add(header.at as usize),
+            header.size as usize,
+        );
+        let own = self
+            .holds(address..address.checked_add(len)?)
+            .then(|| std::ptr::with_exposed_provenance_mut(address))?;
+        // SAFETY: this side lies in the window, and the neighbour has offered the other.
+        Some(unsafe {
+            if header.flag {
+                neighbour.write(own, theirs, len)
+            } else {
+                neighbour.read(own, theirs, len)
+            }
+        })
     }
 
     fn look_up(

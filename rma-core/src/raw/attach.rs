@@ -41,7 +41,7 @@ impl Window {
         };
         let revocations: Vec<_> = region.watchers.iter().map(revoke).collect();
         drop(state);
-        for gate in (0..control.neighbours()).map(|neighbour| &control.signals(neighbour).gate) {
+        for gate in (0..control.neighbours()).map(|neighbour| &control.seat(neighbour).gate) {
             gate.lock(self.pid);
             gate.unlock();
         }

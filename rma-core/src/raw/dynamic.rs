@@ -65,7 +65,7 @@ impl Drop for Gate<'_> {
 impl Access {
     /// # Safety
     /// As [`issue`](Self::issue).
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn issue_dynamic(
         &self,
         link: &Link,
@@ -82,7 +82,7 @@ impl Access {
             if !region.holds(start, len) {
                 drop(gate);
                 // SAFETY: the caller's obligation is passed on.
-                return unsafe { self.issue_across_regions(link, operation) };
+                return unsafe { self.issue_across_regions(link, *operation) };
             } else if region.mapped.is_some() && link.is_busy() {
                 // Accumulates keep their order, even if earlier ones went by message.
                 drop(gate);
@@ -99,7 +99,7 @@ impl Access {
 
     /// Leaves to the target an operation whose blocks lie in several regions.
     #[cold]
-    unsafe fn issue_across_regions(&self, link: &Link, operation: &Operation) -> Result<u64> {
+    unsafe fn issue_across_regions(&self, link: &Link, operation: Operation) -> Result<u64> {
         let at = operation.target.disp;
         for (offset, len) in blocks(runs(operation.target.shape, usize::MAX)) {
             let (start, mut covered) = (at.wrapping_add_signed(offset), 0);
@@ -110,17 +110,15 @@ impl Access {
                 covered = memory.address + memory.size - start;
             }
         }
-        let (way, words) = (self.way(link)?, self.is_by_words(operation, at)?);
+        let (way, words) = (self.way(link)?, self.is_by_words(&operation, at)?);
         // SAFETY: the caller's obligation is passed on.
-        unsafe { self.lane(link, way).send(&way.table, operation, at, words) }
+        unsafe { self.lane(link, way).send(&way.table, &operation, at, words) }
     }
 
     #[inline(always)]
     fn enter<'a>(&'a self, link: &'a Link) -> Result<Gate<'a>> {
         let (word, generation): (_, &Counter) = match &link.near {
-            Some(near) => {
-                (&near.control.signals(self.part.position).gate, near.control.generation())
-            }
+            Some(near) => (&near.control.seat(self.part.position).gate, near.control.generation()),
             None => (&link.regions.gate, &self.way(link)?.generation),
         };
         word.lock(self.pid);

@@ -64,19 +64,20 @@ impl Window {
         let (part, arrival) = (&*self.part, advance(&self.arrivals));
         let count = part.neighbours.len();
         let wrap = |position| if position < count { position } else { position - count };
-        let rank = |position| {
-            part.neighbours.member(position).expect("the position is a neighbour's") as usize
+        let neighbour = |position| {
+            let link = self
+                .link(part.neighbours.member(position).expect("a neighbour's position") as usize)?;
+            Result::<_>::Ok((link.rank, link.near.as_ref().expect("a neighbour is near")))
         };
         let mut distance = 1;
         while distance < count {
-            let (next, previous) =
-                (wrap(part.position + distance), wrap(part.position + count - distance));
-            let near = self.link(rank(next))?.near.as_ref().expect("a neighbour is near");
-            near.control.signals(part.position).arrived.announce(arrival);
-            near.presence.wake();
+            let (_, next) = neighbour(wrap(part.position + distance))?;
+            next.signals(part).0.arrived.announce(arrival);
+            next.presence.wake();
+            let (rank, previous) = neighbour(wrap(part.position + count - distance))?;
             let (call, arrived) =
-                (self.collective("a fence", 0), &part.control.signals(previous).arrived);
-            part.engine().wait_until(&call.wait(rank(previous)), || arrived.get() >= arrival)?;
+                (self.collective("a fence", 0), &previous.signals(part).1.arrived);
+            part.engine().wait_for_word(&call.wait(rank), || arrived.get() >= arrival)?;
             distance *= 2;
         }
         Ok(())

@@ -31,6 +31,29 @@ impl Access {
     pub(super) unsafe fn issue(&self, operation: &Operation, notifies: bool) -> Result<u64> {
         let link = self.admit(operation.target.rank)?;
         operation.check_sizes()?;
+        // SAFETY: the caller's obligation is passed on.
+        unsafe { self.locate(link, operation, notifies) }
+    }
+
+    /// As [`issue`](Self::issue) for whole elements in plain bytes, compiled for one kind of action.
+    #[inline(never)]
+    pub(super) unsafe fn issue_bytes(
+        &self,
+        action: impl Fn() -> Action,
+        buffers: (*const u8, *mut u8),
+        rank: usize,
+        disp: usize,
+        len: usize,
+    ) -> Result<u64> {
+        let link = self.admit(rank)?;
+        // SAFETY: the caller's obligation is passed on.
+        unsafe {
+            self.locate(link, &Operation::on_bytes(action(), buffers, rank, disp, len), false)
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn locate(&self, link: &Link, operation: &Operation, notifies: bool) -> Result<u64> {
         if operation.target.shape.size() == 0 {
             return Ok(0);
         } else if self.part.flavor == Flavor::Dynamic {
@@ -65,7 +88,7 @@ impl Access {
     }
 
     /// Whether an operation whose target shape counts from `address` takes one atomic for each word.
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_by_words(&self, operation: &Operation, address: usize) -> Result<bool> {
         let words = self.word_atomics && operation.action.is_on_words();
         if words && !operation.has_aligned_words(address) {
@@ -113,7 +136,7 @@ impl Access {
         unsafe {
             let protocol = way.table.select(class, size, operation.block_count());
             if matches!(protocol, Protocol::Rdma | Protocol::Atomic)
-                && let Some(entry) = self.bypass_target(link, way, operation, spot, protocol)?
+                && let Some(entry) = self.bypass_target(link, way, *operation, spot, protocol)?
             {
                 return Ok(entry);
             }
@@ -127,10 +150,11 @@ impl Access {
         &self,
         link: &Link,
         way: &Way,
-        operation: &Operation,
+        operation: Operation,
         spot: Spot,
         protocol: Protocol,
     ) -> Result<Option<u64>> {
+        let operation = &operation;
         let (lane, size) = (self.lane(link, way), operation.target.shape.size());
         let neighbour = link.near.as_ref().and_then(|near| near.neighbour.as_ref());
         // SAFETY: the caller's obligations are passed on.
@@ -142,7 +166,7 @@ impl Access {
                 }
                 (_, Some(neighbour), _) => {
                     let address = spot.memory.address.wrapping_add(spot.offset);
-                    Ok(lane.cross_memory(neighbour, operation, address)?.then_some(0))
+                    Ok(lane.cross_memory(neighbour, operation, address, spot.at)?.then_some(0))
                 }
                 (_, None, Some(remote)) => lane.transfer(&way.table, operation, remote),
                 (_, None, None) => Ok(None),

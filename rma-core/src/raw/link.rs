@@ -14,7 +14,7 @@ use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::origin::Lane;
 use crate::protocol::record::Kind;
-use crate::protocol::{Control, Description, Memory, RouteId, Site};
+use crate::protocol::{Control, Description, Memory, RouteId, Signals, Site};
 
 /// One target. An operation on mapped memory reads only the first cache line.
 #[repr(C, align(64))]
@@ -113,6 +113,17 @@ impl Near {
             None => near.map(&memory)?,
         };
         Ok(near)
+    }
+
+    /// The signals from this rank to the target, and those back.
+    #[inline]
+    pub fn signals<'a>(&'a self, part: &'a Part) -> (&'a Signals, &'a Signals) {
+        if self.position < part.position {
+            let [back, out] = &self.control.seat(part.position).signals;
+            return (out, back);
+        }
+        let [out, back] = &part.control.seat(self.position).signals;
+        (out, if self.position == part.position { out } else { back })
     }
 
     /// Where some of the target's memory is in this process, and what keeps it there.

@@ -20,7 +20,7 @@ impl Access {
     #[inline(always)]
     pub unsafe fn put(&self, source: Source, target: Target) -> Result<Request> {
         // SAFETY: the caller's obligation is passed on.
-        unsafe { self.operate(Action::Put, source, Sink::NONE, target) }
+        unsafe { self.operate(|| Action::Put, source, Sink::NONE, target) }
     }
 
     /// Copies `target` to `sink`.
@@ -30,7 +30,7 @@ impl Access {
     #[inline(always)]
     pub unsafe fn get(&self, sink: Sink, target: Target) -> Result<Request> {
         // SAFETY: the caller's obligation is passed on.
-        unsafe { self.operate(Action::Get, Source::NONE, sink, target) }
+        unsafe { self.operate(|| Action::Get, Source::NONE, sink, target) }
     }
 
     /// Combines `source` into `target`, atomically for each element.
@@ -45,10 +45,9 @@ impl Access {
         op: Op,
         element: Element,
     ) -> Result<Request> {
+        let how = reduction(op, element)?;
         // SAFETY: the caller's obligation is passed on.
-        unsafe {
-            self.operate(Action::Accumulate(reduction(op, element)?), source, Sink::NONE, target)
-        }
+        unsafe { self.operate(move || Action::Accumulate(how), source, Sink::NONE, target) }
     }
 
     /// As [`accumulate`](Self::accumulate), and fetches the old elements. [`Op::NoOp`] ignores `source`.
@@ -64,10 +63,9 @@ impl Access {
         op: Op,
         element: Element,
     ) -> Result<Request> {
+        let how = reduction(op, element)?;
         // SAFETY: the caller's obligations are passed on.
-        unsafe {
-            self.operate(Action::FetchAccumulate(reduction(op, element)?), source, sink, target)
-        }
+        unsafe { self.operate(move || Action::FetchAccumulate(how), source, sink, target) }
     }
 
     /// [`get_accumulate`](Self::get_accumulate) on one element.
@@ -116,6 +114,7 @@ impl Access {
         if !element.is_integer() && element != Element::Bool {
             return Err(not_comparable(element));
         }
+        let how = reduction(Op::Replace, element)?;
         let (len, mut both) = (element.size(), Operands::uninit());
         let both = both.as_mut_ptr().cast::<u8>();
         // SAFETY: `both` holds two integers, and is read before the call returns.
@@ -123,46 +122,55 @@ impl Access {
             copy_bytes(both, new, len);
             copy_bytes(both.add(len), expected, len);
             let (source, sink) = (Source::bytes(both, 2 * len), Sink::bytes(result, len));
-            self.operate(Action::CompareSwap(element), source, sink, Target::bytes(rank, disp, len))
+            self.operate(
+                move || Action::CompareSwap(how),
+                source,
+                sink,
+                Target::bytes(rank, disp, len),
+            )
         }
     }
 
+    /// `action` is a closure so that each kind gets its own copy of the path for plain bytes.
     #[inline(always)]
     unsafe fn operate(
         &self,
-        action: Action,
+        action: impl Fn() -> Action,
         source: Source,
         sink: Sink,
         target: Target,
     ) -> Result<Request> {
+        let Target { rank, disp, shape } = target;
         // SAFETY: the site lies in the window, and the caller vouches for the buffers.
-        unsafe {
-            if let Shape::Bytes(len) = target.shape
-                && action.suits_bytes(source.shape, sink.shape, len)
-                && let Some(link) = self.open_link(target.rank)
-            {
-                if let Some(site) = self.inline_site(action, link, target.disp, len) {
-                    site.apply_bytes(action, source.base, sink.base, len);
-                    return Ok(Request::DONE);
+        let entry = unsafe {
+            match shape {
+                Shape::Bytes(len) if action().suits_bytes(source.shape, sink.shape, len) => {
+                    if let Some(link) = self.open_link(rank) {
+                        if let Some(site) = self.inline_site(action(), link, disp, len) {
+                            site.apply_bytes(action(), source.base, sink.base, len);
+                            return Ok(Request::DONE);
+                        }
+                        std::hint::cold_path();
+                        if matches!(action(), Action::Put)
+                            && let Some(way) = link.used_way()
+                            && len.wrapping_sub(1) < way.table.inline_size
+                            && self.put_inline(
+                                link,
+                                way,
+                                slice::from_raw_parts(source.base, len),
+                                disp,
+                            )
+                        {
+                            return Ok(Request::DONE);
+                        }
+                    }
+                    std::hint::cold_path();
+                    self.issue_bytes(action, (source.base, sink.base), rank, disp, len)
                 }
-                std::hint::cold_path();
-                if matches!(action, Action::Put)
-                    && let Some(way) = link.used_way()
-                    && len.wrapping_sub(1) < way.table.inline_size
-                    && self.put_inline(
-                        link,
-                        way,
-                        slice::from_raw_parts(source.base, len),
-                        target.disp,
-                    )
-                {
-                    return Ok(Request::DONE);
-                }
+                _ => self.issue(&Operation::new(action(), source, sink, target), false),
             }
-            std::hint::cold_path();
-            let entry = self.issue(&Operation::new(action, source, sink, target), false)?;
-            Ok(Request::new(target.rank, entry))
-        }
+        };
+        Ok(Request::new(rank, entry?))
     }
 
     /// Hands a small put straight to the fabric, if it is in range and nothing is in its way.

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use super::completion::all;
 use super::epoch::{Mode, advance};
 use super::link::Link;
+use super::part::Traits;
 use super::{Assert, Window};
 use crate::error::{Error, Result};
 use crate::group::{Group, GroupError};
@@ -121,7 +122,7 @@ impl Window {
         self.exposed.store(true, Ordering::Relaxed);
         self.listed(&self.origins).try_for_each(|link| match &link.near {
             Some(near) => {
-                near.control.signals(self.part.position).posted.announce(advance(&link.posts));
+                near.signals(&self.part).0.posted.announce(advance(&link.posts));
                 near.presence.wake();
                 Ok(())
             }
@@ -144,8 +145,8 @@ impl Window {
         let await_post = |link: &Link| match (&link.near, advance(&link.starts)) {
             _ if assert.contains(Assert::NO_CHECK) => Ok(()),
             (Some(near), epoch) => {
-                let posted = &self.part.control.signals(near.position).posted;
-                self.part.engine().wait_until(&call.wait(link.rank), || posted.get() >= epoch)
+                let posted = &near.signals(&self.part).1.posted;
+                self.part.engine().wait_for_word(&call.wait(link.rank), || posted.get() >= epoch)
             }
             (None, _) => call.receive(link.rank).map(drop),
         };
@@ -173,7 +174,7 @@ impl Window {
         let (position, epoch) = (self.part.position, link.starts.load(Ordering::Relaxed));
         match (&link.near, self.busy_lane(link)) {
             (Some(near), None) => {
-                near.control.signals(position).completed.announce(epoch);
+                near.signals(&self.part).0.completed.announce(epoch);
                 near.presence.wake();
                 Ok(())
             }
@@ -190,11 +191,14 @@ impl Window {
     pub fn wait(&self) -> Result<()> {
         let call = self.collective("a complete", COMPLETED);
         let ended = self.end_exposure(|link| match &link.near {
-            Some(_) => self
-                .part
-                .engine()
-                .wait_until(&call.wait(link.rank), || self.has_completed(link))
-                .map(|()| true),
+            Some(_) => {
+                let (engine, wait, done) =
+                    (self.part.engine(), call.wait(link.rank), || self.has_completed(link));
+                match self.part.traits.contains(Traits::MAPPABLE) {
+                    true => engine.wait_for_word(&wait, done).map(|()| true),
+                    false => engine.wait_until(&wait, done).map(|()| true),
+                }
+            }
             None => call.receive(link.rank).map(|_| true),
         });
         ended.map(drop)
@@ -213,11 +217,11 @@ impl Window {
 
     #[inline]
     fn has_completed(&self, origin: &Link) -> bool {
-        let completed = origin
-            .near
-            .as_ref()
-            .map(|near| self.part.control.signals(near.position).completed.get());
-        completed >= Some(origin.posts.load(Ordering::Relaxed))
+        let epoch = origin.posts.load(Ordering::Relaxed);
+        origin.near.as_ref().is_some_and(|near| {
+            near.signals(&self.part).1.completed.get() >= epoch
+                || self.part.control.seat(near.position).completed_by_message.get() >= epoch
+        })
     }
 
     /// Strikes origins off the roster while they are `done`, and ends the epoch if that is all.

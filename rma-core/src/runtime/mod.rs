@@ -154,6 +154,14 @@ impl Runtime {
         self.engine().progress()
     }
 
+    /// Keeps serving peers until they have been quiet for a few microseconds, but for 100 at most.
+    ///
+    /// It suits a loop that has slower things to poll as well, once [`progress`](Self::progress)
+    /// has found work.
+    pub fn linger(&self) {
+        self.engine().linger();
+    }
+
     /// Has long waits call `hook` now and then, with no lock held. Only the first hook counts.
     pub fn set_wait_hook(&self, hook: fn()) {
         let _ = self.engine().commons.wait_hook.set(hook);

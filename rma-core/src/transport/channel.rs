@@ -6,9 +6,10 @@
 use std::collections::VecDeque;
 
 use rma_fabric::{Posted, Result};
+use rma_shm::{Answer, Neighbour};
 
 use super::Network;
-use super::wire::{HEADROOM, RING_BATCH, Wire};
+use super::wire::{HEADROOM, RING_BATCH, RING_EAGER, Wire};
 use crate::directory::ProcessId;
 
 /// The number of a channel in its engine.
@@ -34,9 +35,10 @@ pub(crate) struct Channel {
     closed: Mark,
     /// Why nothing more can be sent.
     pub lost: Option<String>,
-    /// Whether the switchboard's lists of due and of unconfirmed channels have this one.
+    /// Which of the switchboard's lists have this channel.
     pub(super) listed_due: bool,
     pub(super) listed_unconfirmed: bool,
+    pub(super) listed_asking: bool,
 }
 
 impl Channel {
@@ -60,6 +62,7 @@ impl Channel {
             lost: None,
             listed_due: false,
             listed_unconfirmed: false,
+            listed_asking: false,
         }
     }
 
@@ -77,12 +80,19 @@ impl Channel {
     #[inline]
     pub fn has_applied(&mut self, mark: Mark) -> bool {
         match &mut self.wire {
-            Wire::Ring(ring) => mark == 0 || ring.sender.handled() >= mark,
+            Wire::Ring(ring) => ring.sender.has_handled(mark),
             Wire::Net(net) => net.acknowledged >= mark,
             Wire::Cut => mark == 0,
         }
     }
 
+    /// The peer, if it is on this node.
+    #[inline]
+    pub fn neighbour(&self) -> Option<&Neighbour> {
+        if let Wire::Ring(ring) = &self.wire { Some(&ring.neighbour) } else { None }
+    }
+
+    #[inline]
     pub fn is_on_node(&self) -> bool {
         matches!(self.wire, Wire::Ring(_))
     }
@@ -90,7 +100,7 @@ impl Channel {
     /// The most data that is better copied through the batch than sent alone.
     #[inline]
     pub fn largest_batched(&self) -> usize {
-        if self.is_on_node() { RING_BATCH } else { self.chunk_size / 2 }
+        if self.is_on_node() { RING_EAGER } else { self.chunk_size / 2 }
     }
 
     #[inline]
@@ -121,7 +131,7 @@ impl Channel {
         }
         let range = self.batched..self.batched + len;
         if self.batch.len() < range.end {
-            self.batch.resize(range.end.next_power_of_two(), 0);
+            self.batch.resize(range.end.next_power_of_two().max(size_of::<Answer>()), 0);
         }
         self.batched = range.end;
         &mut self.batch[range]
@@ -157,6 +167,18 @@ impl Channel {
         }
     }
 
+    /// Moves the batch, which holds nothing but replies, into `answer` if it fits. Returns its length.
+    #[inline]
+    pub(super) fn answer_with_batch(&mut self, answer: &mut Answer) -> usize {
+        match self.batch.first_chunk() {
+            Some(start) if self.batched <= answer.len() && self.backlog.is_empty() => {
+                *answer = *start;
+                std::mem::take(&mut self.batched)
+            }
+            _ => 0,
+        }
+    }
+
     fn close_batch(&mut self, network: Option<&mut Network>) {
         self.pump(network);
         if self.batched > 0 {
@@ -167,7 +189,13 @@ impl Channel {
 
     /// Sends as much as there is room for.
     #[inline]
-    pub(super) fn pump(&mut self, mut network: Option<&mut Network>) {
+    pub(super) fn pump(&mut self, network: Option<&mut Network>) {
+        if self.is_due() {
+            self.send_due(network);
+        }
+    }
+
+    fn send_due(&mut self, mut network: Option<&mut Network>) {
         if self.lost.is_some() {
             (self.closed, self.batched) = (self.mark(), 0);
             return self.backlog.clear();
@@ -207,7 +235,7 @@ impl Channel {
     }
 
     #[inline]
-    fn has_unsent(&self) -> bool {
+    pub fn has_unsent(&self) -> bool {
         self.batched > 0 || !self.backlog.is_empty()
     }
 

@@ -1,35 +1,15 @@
-//! All of an engine's channels: opening them, sending on them, and receiving from them.
+//! All of an engine's channels: opening them, and sending on them.
 
 use std::sync::Arc;
 
-use bytemuck::{bytes_of, pod_read_unaligned, try_pod_read_unaligned};
+use bytemuck::bytes_of;
 use foldhash::HashMap;
-use rma_fabric::{Event, Peer};
-use rma_shm::{Mailbox, Receiver};
+use rma_fabric::Peer;
 
-use super::wire::{Frame, NetWire, RING_CHUNK, RingWire, Wire, chunk_size};
-use super::{Channel, ChannelId, Mark, Network, Token};
+use super::wire::{NetWire, RING_CHUNK, RingWire, Wire, chunk_size};
+use super::{Channel, ChannelId, Mark, Network};
 use crate::directory::{Card, Directory, ProcessId};
 use crate::error::{Error, Result};
-use crate::registration::Slot;
-
-/// The most messages taken from one ring in one poll, so that the other rings get their turn.
-const RING_BURST: usize = 8;
-
-/// Whoever handles what arrives.
-pub(crate) trait Recipient {
-    /// A peer has made contact.
-    fn on_contact(&mut self, board: &mut Switchboard, channel: ChannelId);
-    /// The next message from a peer. It is acknowledged when this returns.
-    fn on_message(&mut self, board: &mut Switchboard, from: ChannelId, message: &[u8]);
-    /// The work posted with [`Token::Transfer`] is over.
-    fn on_transfer(
-        &mut self,
-        board: &mut Switchboard,
-        ticket: u64,
-        outcome: rma_fabric::Result<()>,
-    );
-}
 
 /// The sending side.
 pub(crate) struct Switchboard {
@@ -37,19 +17,21 @@ pub(crate) struct Switchboard {
     pub directory: Arc<Directory>,
     pub network: Option<Network>,
     ring_capacity: usize,
-    channels: Vec<Channel>,
+    pub(super) channels: Vec<Channel>,
     by_id: HashMap<ProcessId, ChannelId>,
     by_process: HashMap<u32, ChannelId>,
-    by_peer: HashMap<Peer, ChannelId>,
+    pub(super) by_peer: HashMap<Peer, ChannelId>,
     /// Channels with something to send.
     due: Vec<ChannelId>,
     /// Rings with messages that their reader may not have seen.
     unconfirmed: Vec<ChannelId>,
+    /// Rings that may be waiting for an answer.
+    pub(super) asking: Vec<ChannelId>,
 }
 
 impl Switchboard {
     pub fn new(card: Card, directory: Arc<Directory>, ring_capacity: usize) -> Self {
-        let (channels, by_id, by_process, by_peer, due, unconfirmed) = Default::default();
+        let (channels, by_id, by_process, by_peer, due, unconfirmed, asking) = Default::default();
         let network = None;
         Self {
             card,
@@ -62,6 +44,7 @@ impl Switchboard {
             by_peer,
             due,
             unconfirmed,
+            asking,
         }
     }
 
@@ -95,7 +78,7 @@ impl Switchboard {
     }
 
     /// The channel to the engine that `card` describes. If it cannot be reached, that is lost.
-    fn open(&mut self, card: &Card) -> ChannelId {
+    pub(super) fn open(&mut self, card: &Card) -> ChannelId {
         if card.node != self.card.node {
             let id = self.net_channel(card.id);
             if let Err(error) = self.connect(id, card) {
@@ -121,7 +104,7 @@ impl Switchboard {
         let neighbour = self.directory.neighbour(card)?;
         let sender = neighbour.open_ring(self.ring_capacity, bytes_of(&self.card));
         let sender = sender.map_err(|cause| Error::system("open a ring to it", cause))?;
-        Ok(RingWire { sender, neighbour, polls_seen: 0 })
+        Ok(RingWire { sender, neighbour, polls_seen: 0, asks: false })
     }
 
     fn add(
@@ -138,7 +121,7 @@ impl Switchboard {
     }
 
     /// The channel to an engine on another node. Its first message introduces this one.
-    fn net_channel(&mut self, process: ProcessId) -> ChannelId {
+    pub(super) fn net_channel(&mut self, process: ProcessId) -> ChannelId {
         if let Some(&id) = self.by_id.get(&process) {
             return id;
         }
@@ -172,7 +155,7 @@ impl Switchboard {
     }
 
     /// Adds the `len` bytes that `fill` writes to the batch, or sends them `alone`.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         id: ChannelId,
@@ -194,23 +177,40 @@ impl Switchboard {
             channel.listed_unconfirmed = true;
             self.unconfirmed.push(id);
         }
-        self.list_due(id);
+        if channel.is_due() {
+            self.list_due(id);
+        }
         mark
     }
 
     #[inline]
-    fn list_due(&mut self, id: ChannelId) {
+    pub(super) fn list_due(&mut self, id: ChannelId) {
         if !std::mem::replace(&mut self.channel(id).listed_due, true) {
             self.due.push(id);
         }
     }
 
-    /// Has the peer say when it has applied everything up to `mark`. A ring always does.
+    /// Has the peer say when it has applied everything up to `mark`, as a ring always does.
     #[inline]
     pub fn request_acknowledgement(&mut self, id: ChannelId, mark: Mark) {
-        if let Wire::Net(net) = &mut self.channel(id).wire {
+        let channel = self.channel(id);
+        if let Wire::Net(net) = &mut channel.wire {
             net.awaited = net.awaited.max(mark);
             self.list_due(id);
+        } else if channel.has_unsent() {
+            self.expect_wait(id);
+        }
+    }
+
+    /// Has a neighbour answer the next message in the fastest way, which costs it a little.
+    #[inline]
+    pub fn expect_wait(&mut self, id: ChannelId) {
+        let channel = &mut self.channels[id.0 as usize];
+        if let Wire::Ring(ring) = &mut channel.wire {
+            ring.asks = true;
+            if !std::mem::replace(&mut channel.listed_asking, true) {
+                self.asking.push(id);
+            }
         }
     }
 
@@ -223,6 +223,12 @@ impl Switchboard {
     /// Sends what every channel has gathered.
     #[inline]
     pub fn pump_all(&mut self) {
+        if !self.due.is_empty() {
+            self.pump_due();
+        }
+    }
+
+    fn pump_due(&mut self) {
         self.due.retain(|id| {
             let channel = &mut self.channels[id.0 as usize];
             channel.pump(self.network.as_mut());
@@ -240,7 +246,7 @@ impl Switchboard {
                 channel.lost.is_none() && !channel.has_applied(channel.mark());
             if let (true, Wire::Ring(ring)) = (channel.listed_unconfirmed, &mut channel.wire) {
                 let presence = ring.neighbour.presence();
-                if std::mem::replace(&mut ring.polls_seen, presence.polls()) == ring.polls_seen {
+                if !presence.has_polled(&mut ring.polls_seen) {
                     presence.ring_doorbell();
                 }
             }
@@ -281,152 +287,5 @@ impl Switchboard {
     /// Whether a neighbour may have to be woken for messages that have left.
     pub fn has_unconfirmed(&self) -> bool {
         !self.unconfirmed.is_empty()
-    }
-
-    fn net(&mut self, id: ChannelId) -> Option<&mut NetWire> {
-        if let Wire::Net(net) = &mut self.channel(id).wire { Some(net) } else { None }
-    }
-
-    /// Checks a frame from the network and passes on the messages that it makes due.
-    fn receive_frame(&mut self, bytes: &[u8], recipient: &mut impl Recipient) -> Option<()> {
-        let (frame, body) = bytes.split_at_checked(size_of::<Frame>())?;
-        let frame: Frame = pod_read_unaligned(frame);
-        if frame.token != self.card.token {
-            return None;
-        }
-        let id = self.net_channel(frame.source);
-        self.list_due(id);
-        let net = self.net(id)?;
-        net.absorb(&frame);
-        net.inbound.admit(frame.sequence, body).then_some(())?;
-        if frame.sequence == 1 {
-            self.open(&try_pod_read_unaligned(body).ok()?);
-            recipient.on_contact(self, id);
-        } else {
-            recipient.on_message(self, id, body);
-        }
-        while let Some(early) = self.net(id)?.inbound.advance() {
-            recipient.on_message(self, id, &early);
-        }
-        Some(())
-    }
-
-    fn handle(&mut self, event: Event, recipient: &mut impl Recipient) -> rma_fabric::Result<()> {
-        let Some(network) = &mut self.network else { return Ok(()) };
-        let (token, outcome) = match event {
-            Event::Done(token) => (token, Ok(())),
-            Event::Failed(token, error) => (token, Err(error)),
-            Event::Lost(peer, error) => {
-                if let Some(&id) = self.by_peer.get(&peer) {
-                    self.channel(id).lose(error);
-                }
-                return Ok(());
-            }
-            Event::Received { token, len } => {
-                let slot = Slot(token as u32);
-                let buffer = network.receives.buffer(slot, len);
-                // SAFETY: the buffer is ours until it is posted again, below.
-                self.receive_frame(
-                    unsafe { std::slice::from_raw_parts(buffer.base, buffer.len) },
-                    recipient,
-                );
-                // The answer is more urgent than the buffer.
-                self.pump_all();
-                return self.network.as_ref().map_or(Ok(()), |network| network.post_receive(slot));
-            }
-        };
-        network.in_flight -= 1;
-        match Token::decode(token) {
-            Token::Transfer(ticket) => recipient.on_transfer(self, ticket, outcome),
-            Token::Message(id, slot) => {
-                slot.into_iter().for_each(|slot| network.bounce.give_back(slot));
-                outcome.unwrap_or_else(|error| self.channel(id).lose(error));
-            }
-        }
-        Ok(())
-    }
-
-    /// The endpoint itself has failed, and with it every channel that uses it.
-    #[cold]
-    fn lose_network(&mut self, error: &rma_fabric::Error) {
-        self.channels
-            .iter_mut()
-            .filter(|channel| !channel.is_on_node())
-            .for_each(|channel| channel.lose(error));
-    }
-}
-
-/// The receiving side. It is apart so that a recipient can send while it reads a message in place.
-#[derive(Default)]
-pub(crate) struct Inbox {
-    rings: Vec<(ChannelId, Receiver)>,
-    events: Vec<Event>,
-}
-
-impl Inbox {
-    /// Hands `recipient` whatever has arrived, and returns whether there was anything.
-    #[inline]
-    pub fn poll(
-        &mut self,
-        mailbox: &Mailbox,
-        board: &mut Switchboard,
-        recipient: &mut impl Recipient,
-    ) -> bool {
-        if mailbox.has_arrivals() {
-            self.welcome(mailbox, board, recipient);
-        }
-        let mut worked = false;
-        for (from, ring) in &mut self.rings {
-            for _ in 0..RING_BURST {
-                if !ring.receive(|message| recipient.on_message(board, *from, message)) {
-                    break;
-                }
-                board.pump(*from);
-                worked = true;
-            }
-        }
-        worked | (board.network.is_some() && self.poll_network(board, recipient))
-    }
-
-    #[cold]
-    fn welcome(
-        &mut self,
-        mailbox: &Mailbox,
-        board: &mut Switchboard,
-        recipient: &mut impl Recipient,
-    ) {
-        for arrival in mailbox.take_arrivals() {
-            if let Ok(card) = try_pod_read_unaligned(&arrival.introduction) {
-                let channel = board.open(&card);
-                self.rings.push((channel, arrival.receiver));
-                recipient.on_contact(board, channel);
-            }
-        }
-    }
-
-    /// Closes the rings to and from each process of another job that has ended.
-    pub fn release_departed(&mut self, board: &mut Switchboard, recipient: &mut impl Recipient) {
-        for (from, mut ring) in std::mem::take(&mut self.rings) {
-            let is_foreign = board.channel(from).process.job != board.card.id.job;
-            is_foreign.then(|| board.probe(from));
-            if !is_foreign || board.channel(from).lost.is_none() {
-                self.rings.push((from, ring));
-                continue;
-            }
-            while ring.receive(|message| recipient.on_message(board, from, message)) {}
-            ring.discard();
-            board.channel(from).wire = Wire::Cut;
-        }
-    }
-
-    fn poll_network(&mut self, board: &mut Switchboard, recipient: &mut impl Recipient) -> bool {
-        let Some(network) = &board.network else { return false };
-        let mut outcome = network.endpoint.fabric().poll(&mut self.events);
-        let worked = !self.events.is_empty();
-        for event in self.events.drain(..) {
-            outcome = outcome.and(board.handle(event, recipient));
-        }
-        outcome.unwrap_or_else(|error| board.lose_network(&error));
-        worked
     }
 }

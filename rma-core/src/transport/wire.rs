@@ -16,8 +16,11 @@ pub(super) const HEADROOM: usize = 64;
 /// The most data in one message on a ring: small enough to stay in the first-level cache.
 pub(crate) const RING_CHUNK: usize = 16 << 10;
 
+/// The most data that is better copied through a ring's batch than sent alone.
+pub(crate) const RING_EAGER: usize = 512;
+
 /// The size at which a batch for a ring is sent without waiting for more.
-pub(crate) const RING_BATCH: usize = 512;
+pub(super) const RING_BATCH: usize = 1536;
 
 /// The most data in one message over a fabric: a multiple of every element's size.
 pub(crate) fn chunk_size(limits: &Limits) -> usize {
@@ -44,6 +47,8 @@ pub(super) struct RingWire {
     pub neighbour: Arc<Neighbour>,
     /// The neighbour's count of polls when last looked at.
     pub polls_seen: u64,
+    /// Whether somebody is about to wait for the next message.
+    pub asks: bool,
 }
 
 /// One peer across the network: sequence numbers, acknowledgements and credits.
@@ -171,7 +176,7 @@ impl Wire {
     ) -> Result<Posted> {
         match (self, network) {
             (Self::Ring(ring), _) => {
-                ring.sender.send(len, fill);
+                ring.sender.send(len, std::mem::take(&mut ring.asks), fill);
                 ring.neighbour.presence().wake();
                 Ok(Posted::Accepted)
             }
