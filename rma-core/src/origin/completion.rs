@@ -133,7 +133,11 @@ impl Lane<'_> {
 
     /// Whether [`await_entry`](Self::await_entry) would return at once.
     pub fn has_retired(&self, entry: u64) -> bool {
-        let state = &mut *self.engine.lock();
+        self.is_over(&mut self.engine.lock(), entry)
+    }
+
+    /// As [`has_retired`](Self::has_retired), under the lock.
+    pub fn is_over(&self, state: &mut State, entry: u64) -> bool {
         let route = &state.protocols.routes[self.route];
         route.retired >= entry.min(route.issued())
             || state.board.channel(route.channel).lost.is_some()

@@ -55,7 +55,7 @@ impl Lane<'_> {
             for start in (0..len).step_by(*SHARED.end()) {
                 let len = (len - start).min(*SHARED.end());
                 let (own, mut assisted) = (len / 2, 0);
-                let done = if SHARED.contains(&len) && self.is_idle(neighbour, len) {
+                let done = if SHARED.contains(&len) && is_idle(neighbour, len) {
                     let rest = (
                         base.wrapping_offset(local).wrapping_add(start + own),
                         at.wrapping_add_signed(offset) + start + own,
@@ -76,16 +76,6 @@ impl Lane<'_> {
             Err(error) => return error.map_or(Ok(false), Err),
         }
         Ok(true)
-    }
-
-    /// Whether the target is polling on a core of its own.
-    fn is_idle(&self, neighbour: &Neighbour, len: usize) -> bool {
-        let mut seen = neighbour.presence().polls();
-        let look = |_| {
-            std::hint::spin_loop();
-            neighbour.presence().has_polled(&mut seen)
-        };
-        !self.engine.is_crowded() && (0..MOST_LOOKS.min(len / BYTES_PER_LOOK)).any(look)
     }
 
     /// Returns the entry that has to be awaited before `assisted` is read or goes away.
@@ -110,4 +100,13 @@ impl Lane<'_> {
         board.pump(route.channel);
         route.push(Pending::Reply { base: assisted, layout: None, len: 1 }, false)
     }
+}
+
+/// Whether the target is polling just now, on a core of its own.
+fn is_idle(neighbour: &Neighbour, len: usize) -> bool {
+    let seen = neighbour.presence().polls();
+    (0..MOST_LOOKS.min(len / BYTES_PER_LOOK)).any(|_| {
+        std::hint::spin_loop();
+        neighbour.presence().polls() != seen
+    })
 }

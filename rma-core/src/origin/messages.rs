@@ -20,6 +20,18 @@ use crate::protocol::{Action, LockState, Operation, Pending};
 /// The most runs in one record.
 const RUNS: usize = 32;
 
+/// The part of an operation that one record carries.
+#[derive(Clone, Copy)]
+struct Chunk {
+    action: Action,
+    words: bool,
+    at: usize,
+    size: usize,
+    body_len: usize,
+    /// The size of the operation if this is its first part, and otherwise 0.
+    counted: usize,
+}
+
 impl Lane<'_> {
     /// Issues an operation at byte `at` of the window, and returns the number of its last pending
     /// entry, or 0.
@@ -34,53 +46,41 @@ impl Lane<'_> {
         at: usize,
         words: bool,
     ) -> Result<u64> {
-        let Operation { action, source, sink, target } = *operation;
-        let size = target.shape.size();
-        let header = Header { flag: words, ..action.header() };
-        match (
-            target.shape.as_contiguous(),
-            source.shape.as_contiguous(),
-            sink.shape.as_contiguous(),
-        ) {
-            (Some(offset), Some(from), Some(to)) if size <= table.chunk_size => {
-                let header = Header {
-                    at: at.wrapping_add_signed(offset) as u64,
-                    size: size as u32,
-                    ..header
-                };
-                let operand = source.base.wrapping_offset(from);
-                // SAFETY: the source holds the whole operand.
-                let fill = move |body: &mut [u8]| unsafe {
-                    copy_bytes(body.as_mut_ptr(), operand, body.len())
-                };
-                let reply = move || Pending::Reply {
-                    base: sink.base.wrapping_offset(to),
-                    layout: None,
-                    len: size,
-                };
-                self.send_chunk(
-                    table,
-                    (action, size),
-                    header,
-                    action.operand_len(size),
-                    fill,
-                    reply,
-                )
+        let (action, size) = (operation.action, operation.target.shape.size());
+        let body_len = action.operand_len(size);
+        if let Some((offset, from, to)) = operation.as_contiguous()
+            && size <= table.chunk_size
+            && body_len <= table.eager_limit
+        {
+            let chunk = Chunk {
+                action,
+                words,
+                at: at.wrapping_add_signed(offset),
+                size,
+                body_len,
+                counted: size,
+            };
+            // SAFETY: the source holds the whole operand.
+            let fill =
+                move |body: &mut [u8]| unsafe { copy_bytes(body.as_mut_ptr(), from, body_len) };
+            let reply = move || Pending::Reply { base: to, layout: None, len: size };
+            if let Some(entry) = self.try_send(&mut self.engine.lock(), table, chunk, fill, reply) {
+                return Ok(entry);
             }
-            // SAFETY: the caller's obligations are passed on.
-            _ => unsafe { self.send_in_chunks(table, *operation, at, header) },
         }
+        // SAFETY: the caller's obligations are passed on.
+        unsafe { self.send_in_chunks(table, &operation.spilled(), at, words) }
     }
 
     #[inline(never)]
     unsafe fn send_in_chunks(
-        &self,
+        self,
         table: &Table,
-        operation: Operation,
+        operation: &Operation,
         at: usize,
-        header: Header,
+        words: bool,
     ) -> Result<u64> {
-        let Operation { action, source, sink, target } = operation;
+        let Operation { action, source, sink, target } = *operation;
         let (total, granule) = (target.shape.size(), action.granule());
         let (mut from, mut into) = (source.shape.cursor(), target.shape.cursor());
         let (sink_offset, sink_layout) = match (sink.shape.as_contiguous(), sink.shape) {
@@ -102,7 +102,7 @@ impl Lane<'_> {
                 [only] if only.count == 1 => (at.wrapping_add_signed(only.offset), &[][..]),
                 runs => (at, cast_slice::<Run, u8>(runs)),
             };
-            let fill = |body: &mut [u8]| {
+            let mut fill = |body: &mut [u8]| {
                 let (described, operand) = body.split_at_mut(runs.len());
                 described.copy_from_slice(runs);
                 // SAFETY: the source holds an operand for each byte of the target.
@@ -119,68 +119,61 @@ impl Lane<'_> {
                     Pending::Reply { base, layout: None, len: size }
                 }
             };
-            let header = Header { at: at as u64, size: size as u32, ..header };
-            let counted = if position == 0 { total } else { 0 };
-            entry = self.send_chunk(
-                table,
-                (action, counted),
-                header,
-                runs.len() + action.operand_len(size),
-                fill,
-                reply,
-            )?;
+            let (body_len, counted) =
+                (runs.len() + action.operand_len(size), if position == 0 { total } else { 0 });
+            let chunk = Chunk { action, words, at, size, body_len, counted };
+            entry =
+                self.wait_for_room(|state| self.try_send(state, table, chunk, &mut fill, reply))?;
             position += size;
         }
         Ok(entry)
     }
 
-    /// Sends one record. If it is the first of its operation, `counted` is that operation's size.
+    /// Sends one record if there is room, and returns its pending entry, or 0.
     #[inline(always)]
-    fn send_chunk(
+    fn try_send(
         &self,
+        state: &mut State,
         table: &Table,
-        (action, counted): (Action, usize),
-        header: Header,
-        body_len: usize,
-        mut fill: impl FnMut(&mut [u8]),
-        reply: impl Fn() -> Pending,
-    ) -> Result<u64> {
-        let (size, alone) = (header.size as usize, body_len > table.eager_limit);
-        self.start(
-            #[inline(always)]
-            move |State { board, protocols, stats, .. }| {
-                let route = &mut protocols.routes[self.route];
-                // The target has to keep whatever waits for a lock, and replies that it cannot send.
-                let deferred = match route.lock {
-                    LockState::Requested(bytes) => Some(bytes + HEADER + body_len),
-                    _ => None,
-                };
-                let replies = if action.fetches() { route.reply_bytes + size } else { 0 };
-                if deferred.is_some_and(|bytes| bytes > table.chunk_size)
-                    || replies > board.channel(route.channel).reply_window
-                    || !board.is_ready(route.channel, HEADER + body_len, alone)
-                {
-                    return None;
-                }
-                route.lock = deferred.map_or(route.lock, LockState::Requested);
-                if counted > 0 {
-                    stats.count(table.by_message(counted), counted);
-                }
-                if alone && counted == size && !action.fetches() {
-                    board.expect_wait(route.channel);
-                }
-                let ticket =
-                    if action.fetches() { route.next_ticket() } else { route.plain_ticket() };
-                let header = Header { slot: route.slot, ticket, ..header };
-                let mark = header.send_filled((board, route.channel), body_len, alone, &mut fill);
-                // A reply is its own acknowledgement.
-                if action.fetches() {
-                    return Some(route.push(reply(), true));
-                }
-                route.updated = mark;
-                Some(0)
-            },
-        )
+        Chunk { action, words, at, size, body_len, counted }: Chunk,
+        fill: impl FnOnce(&mut [u8]),
+        reply: impl FnOnce() -> Pending,
+    ) -> Option<u64> {
+        let State { board, protocols, stats, .. } = state;
+        let (route, alone) = (&mut protocols.routes[self.route], body_len > table.eager_limit);
+        let channel = route.channel;
+        // The target has to keep replies that it cannot send, and whatever waits for a lock.
+        if action.fetches() && route.reply_bytes + size > board.channel(channel).reply_window {
+            return None;
+        }
+        (self.has_room(route) && board.is_ready(channel, HEADER + body_len, alone)).then_some(())?;
+        if let LockState::Requested(deferred) = &mut route.lock {
+            *deferred =
+                Some(*deferred + HEADER + body_len).filter(|&bytes| bytes <= table.chunk_size)?;
+        }
+        if counted > 0 {
+            stats.count(table.by_message(counted), counted);
+        }
+        if alone && counted == size && !action.fetches() {
+            board.expect_wait(channel);
+        }
+        let ticket = if action.fetches() { route.next_ticket() } else { route.plain_ticket() };
+        let header = Header {
+            flag: words,
+            slot: route.slot,
+            size: size as u32,
+            at: at as u64,
+            ticket,
+            ..action.header()
+        };
+        let mark = header.send_filled((board, channel), body_len, alone, fill);
+        // A reply is its own acknowledgement.
+        let entry = if action.fetches() { route.push(reply(), true) } else { 0 };
+        if !action.fetches() {
+            route.updated = mark;
+        }
+        self.note_started(state);
+        Some(entry)
     }
 
     /// Asks the target a [`Kind::Describe`] or [`Kind::LookUp`] question, and awaits the answer.

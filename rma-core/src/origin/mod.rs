@@ -53,28 +53,24 @@ impl Lane<'_> {
         self.engine.keep_ticking(state);
     }
 
-    /// Starts something as soon as `attempt` finds room for it. This is the back-pressure.
-    #[inline(always)]
-    fn start<T>(&self, mut attempt: impl FnMut(&mut State) -> Option<T>) -> Result<T> {
-        let first = self.try_start(&mut self.engine.lock(), &mut attempt);
-        if let Some(value) = first {
+    /// Waits until `attempt` finds room. This is the back-pressure.
+    #[inline]
+    fn wait_for_room<T>(&self, mut attempt: impl FnMut(&mut State) -> Option<T>) -> Result<T> {
+        let mut state = self.engine.lock();
+        if let Some(value) = attempt(&mut state) {
             return Ok(value);
         }
-        std::hint::cold_path();
-        self.engine.lock().stats.credit_stalls += 1;
-        let lane = *self;
-        self.engine.keep_trying(&self.wait("room to send"), move |state| {
-            lane.try_start(state, &mut attempt)
-        })
+        state.stats.credit_stalls += 1;
+        drop(state);
+        self.engine.keep_trying(&self.wait("room to send"), attempt)
     }
 
-    #[inline(always)]
-    fn try_start<T>(
-        &self,
-        state: &mut State,
-        attempt: &mut impl FnMut(&mut State) -> Option<T>,
-    ) -> Option<T> {
-        self.has_room(&state.protocols.routes[self.route]).then_some(())?;
-        attempt(state).inspect(|_| self.note_started(state))
+    /// Starts work on the fabric as soon as the route and `attempt` have room for it.
+    #[inline]
+    fn start<T>(&self, mut attempt: impl FnMut(&mut State) -> Option<T>) -> Result<T> {
+        self.wait_for_room(|state| {
+            self.has_room(&state.protocols.routes[self.route]).then_some(())?;
+            attempt(state).inspect(|_| self.note_started(state))
+        })
     }
 }

@@ -206,25 +206,32 @@ impl Site<'_> {
     /// All three shapes lie within valid memory, and words are aligned.
     #[inline(always)]
     pub unsafe fn apply(self, operation: &Operation) {
-        let Operation { action, source, sink, target } = *operation;
-        let offsets = (
-            target.shape.as_contiguous(),
-            source.shape.as_contiguous(),
-            sink.shape.as_contiguous(),
-        );
         // SAFETY: the caller's obligations are passed on.
         unsafe {
-            match (action, offsets) {
-                (_, (Some(at), Some(from), Some(to))) => {
-                    let (operand, result) =
-                        (source.base.wrapping_offset(from), sink.base.wrapping_offset(to));
-                    self.offset(at).apply_bytes(action, operand, result, target.shape.size());
+            match operation.as_contiguous() {
+                Some((at, operand, result)) => {
+                    self.offset(at).apply_bytes(
+                        operation.action,
+                        operand,
+                        result,
+                        operation.target.shape.size(),
+                    );
                 }
-                (Action::Put, _) => copy(self.base, target.shape, source.base, source.shape),
-                (Action::Get, _) => copy(sink.base, sink.shape, self.base, target.shape),
+                None => self.apply_layouts(&operation.spilled()),
+            }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn apply_layouts(self, &Operation { action, source, sink, target }: &Operation) {
+        // SAFETY: the caller's obligations are passed on.
+        unsafe {
+            match action {
+                Action::Put => copy(self.base, target.shape, source.base, source.shape),
+                Action::Get => copy(sink.base, sink.shape, self.base, target.shape),
                 _ => {
-                    let runs = runs(target.shape, STRIPE);
-                    let source = Stream::new(source.base, source.shape);
+                    let (runs, source) =
+                        (runs(target.shape, STRIPE), Stream::new(source.base, source.shape));
                     self.apply_runs(action, runs, source, Stream::new(sink.base, sink.shape));
                 }
             }

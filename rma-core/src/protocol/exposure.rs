@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytemuck::bytes_of;
 use foldhash::HashMap;
 use rma_shm::{LockMode, Presence, Turn};
 use slab::Slab;
@@ -74,12 +75,15 @@ impl Exposure {
 
     /// Keeps a record if its origin is waiting for the lock. It is acknowledged all the same, so
     /// that it holds no credit and blocks no other window.
-    #[inline]
-    pub(super) fn defers(&mut self, origin: ChannelId, record: &Record) -> bool {
-        !self.waiters.is_empty()
-            && (self.waiters.iter_mut().find(|waiter| waiter.origin == origin))
-                .map(|waiter| record.append_to(&mut waiter.deferred))
-                .is_some()
+    #[inline(always)]
+    pub(super) fn defers(&mut self, origin: ChannelId, Record { header, body }: Record) -> bool {
+        if self.waiters.is_empty() {
+            return false;
+        }
+        let waiter = self.waiters.iter_mut().find(|waiter| waiter.origin == origin);
+        waiter
+            .map(|waiter| waiter.deferred.extend([bytes_of(&header), body].into_iter().flatten()))
+            .is_some()
     }
 
     /// Returns whether the lock was granted at once.

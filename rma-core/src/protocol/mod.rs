@@ -64,7 +64,7 @@ impl Protocols {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_record(
         &mut self,
         board: &mut Switchboard,
@@ -98,14 +98,11 @@ impl Recipient for Protocols {
         self.report_failures(board, channel);
     }
 
-    #[inline]
     fn on_message(&mut self, board: &mut Switchboard, from: ChannelId, mut message: &[u8]) {
         while !message.is_empty() {
-            if Record::take(&mut message)
-                .and_then(|record| self.on_record(board, from, record))
-                .is_none()
-            {
-                return board.channel(from).lose("it sent a malformed message");
+            match Record::take(&mut message) {
+                Some(record) if self.on_record(board, from, record).is_some() => {}
+                _ => return board.channel(from).lose("it sent a malformed message"),
             }
         }
     }

@@ -200,6 +200,20 @@ impl<'a> Operation<'a> {
         Self { action, source, sink, target: Target::bytes(rank, disp, len) }
     }
 
+    /// A copy for a call that is not inlined, so that the original can stay in registers.
+    #[inline(always)]
+    pub fn spilled(&self) -> Self {
+        Self::new(self.action, self.source, self.sink, self.target)
+    }
+
+    /// The target's offset, the operand and the result, if each is one block.
+    #[inline(always)]
+    pub fn as_contiguous(&self) -> Option<(isize, *const u8, *mut u8)> {
+        let operand = self.source.base.wrapping_offset(self.source.shape.as_contiguous()?);
+        let result = self.sink.base.wrapping_offset(self.sink.shape.as_contiguous()?);
+        Some((self.target.shape.as_contiguous()?, operand, result))
+    }
+
     /// Checks that all sides hold the same amount, in whole elements.
     #[inline(always)]
     pub fn check_sizes(&self) -> Result<()> {
@@ -232,7 +246,7 @@ impl<'a> Operation<'a> {
     }
 
     /// Whether every block is 8-byte aligned, if the target's shape counts from `address`.
-    pub fn has_aligned_words(self, address: usize) -> bool {
+    pub fn has_aligned_words(&self, address: usize) -> bool {
         runs(self.target.shape, usize::MAX).all(|run| {
             let stride = if run.count > 1 { run.stride as usize } else { 0 };
             (address.wrapping_add_signed(run.offset) | stride).is_multiple_of(8)

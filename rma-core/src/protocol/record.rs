@@ -66,7 +66,7 @@ pub(crate) const HEADER: usize = size_of::<Header>();
 const _: () = assert!(HEADER == 32, "a one-word put and the ring's header share a cache line");
 
 impl Header {
-    #[inline]
+    #[inline(always)]
     pub fn new(kind: Kind) -> Self {
         Self {
             kind,
@@ -82,7 +82,7 @@ impl Header {
     }
 
     /// Sends this header with a body of `len` bytes that `fill` writes, batched or `alone`.
-    #[inline]
+    #[inline(always)]
     pub fn send_filled(
         self,
         (board, channel): (&mut Switchboard, ChannelId),
@@ -90,21 +90,27 @@ impl Header {
         alone: bool,
         fill: impl FnOnce(&mut [u8]),
     ) -> Mark {
-        board.send(channel, HEADER + len, alone, |bytes| {
-            let (header, body) = bytes.split_at_mut(HEADER);
-            header.copy_from_slice(bytes_of(&Self { body_len: len as u32, ..self }));
-            fill(body);
-        })
+        board.send(
+            channel,
+            HEADER + len,
+            alone,
+            #[inline(always)]
+            move |bytes| {
+                let (header, body) = bytes.split_at_mut(HEADER);
+                header.copy_from_slice(bytes_of(&Self { body_len: len as u32, ..self }));
+                fill(body);
+            },
+        )
     }
 
     /// Batches this header with a short body.
-    #[inline]
+    #[inline(always)]
     pub fn send_with(self, board: &mut Switchboard, channel: ChannelId, body: &[u8]) -> Mark {
         self.send_filled((board, channel), body.len(), false, |bytes| bytes.copy_from_slice(body))
     }
 
     /// Batches this header alone.
-    #[inline]
+    #[inline(always)]
     pub fn send(self, board: &mut Switchboard, channel: ChannelId) -> Mark {
         self.send_with(board, channel, &[])
     }
@@ -118,14 +124,9 @@ pub(crate) struct Record<'a> {
 
 impl<'a> Record<'a> {
     /// Takes the first record off a message; `None` if it is malformed.
-    #[inline]
+    #[inline(always)]
     pub fn take(message: &mut &'a [u8]) -> Option<Self> {
         let header: Header = try_pod_read_unaligned(message.split_off(..HEADER)?).ok()?;
         Some(Self { header, body: message.split_off(..header.body_len as usize)? })
-    }
-
-    pub fn append_to(&self, message: &mut Vec<u8>) {
-        message.extend_from_slice(bytes_of(&self.header));
-        message.extend_from_slice(self.body);
     }
 }

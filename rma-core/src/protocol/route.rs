@@ -126,7 +126,7 @@ impl Route {
     }
 
     /// Adds an entry, which `borrows` the caller's memory or not, and returns its number.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, entry: Pending, borrows: bool) -> u64 {
         match entry {
             Pending::Reply { len, .. } => self.reply_bytes += len,

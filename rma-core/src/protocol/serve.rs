@@ -12,16 +12,64 @@ use crate::transport::{ChannelId, Switchboard};
 
 impl Exposures {
     /// Does what a record asks, or tells its origin that it will not.
-    #[inline]
+    #[inline(always)]
     pub(super) fn serve(&mut self, board: &mut Switchboard, origin: ChannelId, record: Record) {
-        if self.try_serve(board, origin, &record).is_none() {
-            Header { ticket: record.header.ticket, ..Header::new(Kind::Refuse) }
-                .send(board, origin);
+        // Puts and gets are named here so that each is compiled for itself.
+        let served = match record.header.kind {
+            Kind::Put => self.operate(board, origin, record, Action::Put),
+            Kind::Get => self.operate(board, origin, record, Action::Get),
+            _ => match Action::from_header(&record.header) {
+                Some(action) => self.operate(board, origin, record, action),
+                None => self.manage(board, origin, &record),
+            },
+        };
+        if served.is_none() {
+            refuse(board, origin, record.header.ticket);
         }
     }
 
-    #[inline]
-    fn try_serve(
+    #[inline(always)]
+    fn operate(
+        &mut self,
+        board: &mut Switchboard,
+        origin: ChannelId,
+        record: Record,
+        action: Action,
+    ) -> Option<()> {
+        let Header { slot, flag: words, ticket, .. } = record.header;
+        let window = self.windows.get_mut(slot as usize)?;
+        if window.defers(origin, record) {
+            return Some(());
+        }
+        let access = window.check(record, action)?;
+        let (base, stripes) =
+            (std::ptr::with_exposed_provenance_mut(access.address), self.presence.stripes());
+        let site = Site { base, owner: access.address, stripes, pid: self.pid, words };
+        if !action.fetches() {
+            // SAFETY: `check` vouches for the window's side, and there is no result.
+            unsafe { access.apply(site, &mut []) };
+            return Some(());
+        }
+        let channel = board.channel(origin);
+        (access.size <= channel.chunk_size).then_some(())?;
+        let (reply, alone) = (
+            Header { ticket, ..Header::new(Kind::Reply) },
+            access.size > channel.largest_batched(),
+        );
+        // SAFETY: `check` vouches for the window's side, and the result has the right size.
+        reply.send_filled(
+            (board, origin),
+            access.size,
+            alone,
+            #[inline(always)]
+            move |result| unsafe { access.apply(site, result) },
+        );
+        Some(())
+    }
+
+    /// Serves a record that is no operation.
+    #[inline(never)]
+    fn manage(
         &mut self,
         board: &mut Switchboard,
         origin: ChannelId,
@@ -40,7 +88,7 @@ impl Exposures {
                 let memory = window.look_up(board, origin, header).unwrap_or_default();
                 reply.send_with(board, origin, bytes_of(&memory));
             }
-            _ if window.defers(origin, record) => {}
+            _ if window.defers(origin, *record) => {}
             Kind::Lock => self.on_lock(board, origin, header)?,
             Kind::Unlock => self.on_unlock(origin, header.slot)?,
             Kind::Assist => {
@@ -53,35 +101,19 @@ impl Exposures {
                     Some(header.size as usize).filter(|&i| i < window.control.neighbours())?;
                 window.control.seat(neighbour).completed_by_message.announce(header.at);
             }
-            _ => {
-                let access = window.check(record)?;
-                let base = std::ptr::with_exposed_provenance_mut(access.address);
-                let stripes = self.presence.stripes();
-                let site = Site {
-                    base,
-                    owner: access.address,
-                    stripes,
-                    pid: self.pid,
-                    words: header.flag,
-                };
-                if !access.action.fetches() {
-                    // SAFETY: `check` vouches for the window's side, and there is no result.
-                    unsafe { access.apply(site, &mut []) };
-                    return Some(());
-                }
-                let channel = board.channel(origin);
-                let alone = access.size > channel.largest_batched();
-                (access.size <= channel.chunk_size).then_some(())?;
-                // SAFETY: `check` vouches for the window's side, and the result has the right size.
-                let fetch = |result: &mut [u8]| unsafe { access.apply(site, result) };
-                reply.send_filled((board, origin), access.size, alone, fetch);
-            }
+            _ => return None,
         }
         Some(())
     }
 }
 
+#[cold]
+fn refuse(board: &mut Switchboard, origin: ChannelId, ticket: u64) {
+    Header { ticket, ..Header::new(Kind::Refuse) }.send(board, origin);
+}
+
 /// A record's access to a window, found to be in order.
+#[derive(Clone, Copy)]
 struct Checked<'a> {
     action: Action,
     address: usize,
@@ -92,57 +124,79 @@ struct Checked<'a> {
 }
 
 impl Checked<'_> {
-    fn runs(&self) -> impl Iterator<Item = Run> {
-        self.runs.chunks_exact(size_of::<Run>()).map(pod_read_unaligned)
-    }
-
     /// # Safety
     /// `site` is at `self.address`, and `result` has `self.size` bytes if the action fetches.
-    #[inline]
-    unsafe fn apply(&self, site: Site, result: &mut [u8]) {
-        let packed = |base, len| Stream::new(base, Shape::Bytes(len));
-        let (operand, sink) = (self.operand.as_ptr(), result.as_mut_ptr());
+    #[inline(always)]
+    unsafe fn apply(self, site: Site, result: &mut [u8]) {
+        let Self { action, size, runs, operand, .. } = self;
         // SAFETY: the window stays valid while it is exposed, and `check` has measured the rest.
         unsafe {
-            if self.runs.is_empty() {
-                site.apply_bytes(self.action, operand, sink, self.size);
-            } else {
-                let streams = (packed(operand, self.operand.len()), packed(sink, result.len()));
-                site.apply_runs(self.action, self.runs(), streams.0, streams.1);
+            if runs.is_empty() {
+                return site.apply_bytes(action, operand.as_ptr(), result.as_mut_ptr(), size);
             }
+            let source = Stream::new(operand.as_ptr(), Shape::Bytes(operand.len()));
+            let sink = Stream::new(result.as_mut_ptr(), Shape::Bytes(result.len()));
+            site.apply_runs(action, read_runs(runs), source, sink);
         }
     }
 }
 
+fn read_runs(bytes: &[u8]) -> impl Iterator<Item = Run> {
+    bytes.chunks_exact(size_of::<Run>()).map(pod_read_unaligned)
+}
+
+/// Whether a block of `len` bytes, whose address or stride has `bits`, suits an action.
+#[inline(always)]
+fn suits(action: Action, words: bool, bits: usize, len: usize) -> bool {
+    // Sizes of elements are powers of two.
+    len != 0
+        && len & (action.granule() - 1) == 0
+        && (!words || (action.is_on_words() && bits.is_multiple_of(8)))
+}
+
 impl Exposure {
-    #[inline]
-    fn check<'a>(&mut self, Record { header, body }: &Record<'a>) -> Option<Checked<'a>> {
-        let (action, size) = (Action::from_header(header)?, header.size as usize);
+    #[inline(always)]
+    fn check<'a>(
+        &mut self,
+        Record { header, body }: Record<'a>,
+        action: Action,
+    ) -> Option<Checked<'a>> {
+        let size = header.size as usize;
         let (runs, operand) = body.split_at(body.len().checked_sub(action.operand_len(size))?);
         let address = self.description.memory.address.wrapping_add(header.at as usize);
-        let access = Checked { action, address, size, runs, operand };
-        // Sizes of elements are powers of two.
-        let is_whole = |len: usize| len != 0 && len & (action.granule() - 1) == 0;
-        let is_aligned =
-            |bits: usize| !header.flag || (action.is_on_words() && bits.is_multiple_of(8));
-        if runs.is_empty() {
-            let fits = self.holds(address..address.checked_add(size)?);
-            return (fits && is_whole(size) && is_aligned(address)).then_some(access);
-        }
+        let fits = match runs.is_empty() {
+            true => {
+                self.holds(address..address.checked_add(size)?)
+                    && suits(action, header.flag, address, size)
+            }
+            false => self.check_runs(action, header.flag, address, runs, size).is_some(),
+        };
+        fits.then_some(Checked { action, address, size, runs, operand })
+    }
+
+    #[inline(never)]
+    fn check_runs(
+        &mut self,
+        action: Action,
+        words: bool,
+        address: usize,
+        runs: &[u8],
+        size: usize,
+    ) -> Option<()> {
         let mut total = 0usize;
-        for run in access.runs() {
+        for run in read_runs(runs) {
             total = total
                 .checked_add(run.len.checked_mul(run.count)?)
                 .filter(|&total| total <= size)?;
             let start = address.wrapping_add_signed(run.offset);
             let stride = if run.count > 1 { run.stride as usize } else { 0 };
-            (is_whole(run.len) && is_aligned(start | stride) && self.holds_run(address, run)?)
+            (suits(action, words, start | stride, run.len) && self.holds_run(address, run)?)
                 .then_some(())?;
         }
-        (total == size && header.kind != Kind::CompareSwap).then_some(access)
+        (total == size && !matches!(action, Action::CompareSwap(_))).then_some(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn holds(&mut self, range: Range<usize>) -> bool {
         let Memory { address, size, .. } = self.description.memory;
         match &mut self.regions {

@@ -159,18 +159,19 @@ impl Access {
 
     /// Waits until one is locally complete, and returns its index; `None` if there are none.
     pub fn wait_any(&self, requests: &[Request]) -> Result<Option<usize>> {
-        let is_over = |&request: &Request| {
-            self.lane_of(request).is_none_or(|lane| lane.has_retired(request.entry))
+        let index = match requests.first().map(|&first| self.lane_of(first)) {
+            None => return Ok(None),
+            Some(None) => 0,
+            Some(Some(first)) => {
+                first.engine.wait_for(&first.wait("the completion of a request"), |state| {
+                    let is_over = |&request: &Request| {
+                        self.lane_of(request).is_none_or(|lane| lane.is_over(state, request.entry))
+                    };
+                    requests.iter().position(is_over)
+                })?
+            }
         };
-        let mut index = requests.iter().position(is_over);
-        if let (None, Some(lane)) = (index, requests.first().and_then(|&first| self.lane_of(first)))
-        {
-            lane.engine.wait_until(&lane.wait("the completion of a request"), || {
-                index = requests.iter().position(is_over);
-                index.is_some()
-            })?;
-        }
-        index.map(|index| self.wait_request(requests[index]).map(|()| index)).transpose()
+        self.wait_request(requests[index]).map(|()| Some(index))
     }
 }
 

@@ -82,7 +82,7 @@ impl Access {
             if !region.holds(start, len) {
                 drop(gate);
                 // SAFETY: the caller's obligation is passed on.
-                return unsafe { self.issue_across_regions(link, *operation) };
+                return unsafe { self.issue_across_regions(link, &operation.spilled()) };
             } else if region.mapped.is_some() && link.is_busy() {
                 // Accumulates keep their order, even if earlier ones went by message.
                 drop(gate);
@@ -99,7 +99,7 @@ impl Access {
 
     /// Leaves to the target an operation whose blocks lie in several regions.
     #[cold]
-    unsafe fn issue_across_regions(&self, link: &Link, operation: Operation) -> Result<u64> {
+    unsafe fn issue_across_regions(&self, link: &Link, operation: &Operation) -> Result<u64> {
         let at = operation.target.disp;
         for (offset, len) in blocks(runs(operation.target.shape, usize::MAX)) {
             let (start, mut covered) = (at.wrapping_add_signed(offset), 0);
@@ -110,9 +110,9 @@ impl Access {
                 covered = memory.address + memory.size - start;
             }
         }
-        let (way, words) = (self.way(link)?, self.is_by_words(&operation, at)?);
+        let (way, words) = (self.way(link)?, self.is_by_words(operation, at)?);
         // SAFETY: the caller's obligation is passed on.
-        unsafe { self.lane(link, way).send(&way.table, &operation, at, words) }
+        unsafe { self.lane(link, way).send(&way.table, operation, at, words) }
     }
 
     #[inline(always)]

@@ -91,7 +91,7 @@ impl Access {
     #[inline(always)]
     pub(super) fn is_by_words(&self, operation: &Operation, address: usize) -> Result<bool> {
         let words = self.word_atomics && operation.action.is_on_words();
-        if words && !operation.has_aligned_words(address) {
+        if words && !operation.spilled().has_aligned_words(address) {
             return Err(Error::argument(
                 "a window with the word_atomics hint needs its 64-bit elements aligned",
             ));
@@ -136,7 +136,8 @@ impl Access {
         unsafe {
             let protocol = way.table.select(class, size, operation.block_count());
             if matches!(protocol, Protocol::Rdma | Protocol::Atomic)
-                && let Some(entry) = self.bypass_target(link, way, *operation, spot, protocol)?
+                && let Some(entry) =
+                    self.bypass_target(link, way, &operation.spilled(), spot, protocol)?
             {
                 return Ok(entry);
             }
@@ -150,11 +151,10 @@ impl Access {
         &self,
         link: &Link,
         way: &Way,
-        operation: Operation,
+        operation: &Operation,
         spot: Spot,
         protocol: Protocol,
     ) -> Result<Option<u64>> {
-        let operation = &operation;
         let (lane, size) = (self.lane(link, way), operation.target.shape.size());
         let neighbour = link.near.as_ref().and_then(|near| near.neighbour.as_ref());
         // SAFETY: the caller's obligations are passed on.

@@ -4,7 +4,7 @@ use std::slice;
 
 use rma_data::{Element, Op, Shape, copy_bytes};
 
-use super::link::{Link, Way};
+use super::link::Link;
 use super::{Access, Request, Sink, Source, Target};
 use crate::error::{Error, Result};
 use crate::protocol::{Action, Description, Operation, Site, reduction};
@@ -145,27 +145,20 @@ impl Access {
         let entry = unsafe {
             match shape {
                 Shape::Bytes(len) if action().suits_bytes(source.shape, sink.shape, len) => {
-                    if let Some(link) = self.open_link(rank) {
-                        if let Some(site) = self.inline_site(action(), link, disp, len) {
-                            site.apply_bytes(action(), source.base, sink.base, len);
-                            return Ok(Request::DONE);
-                        }
-                        std::hint::cold_path();
-                        if matches!(action(), Action::Put)
-                            && let Some(way) = link.used_way()
-                            && len.wrapping_sub(1) < way.table.inline_size
-                            && self.put_inline(
-                                link,
-                                way,
-                                slice::from_raw_parts(source.base, len),
-                                disp,
-                            )
-                        {
-                            return Ok(Request::DONE);
-                        }
+                    let link = self.open_link(rank);
+                    if let Some(site) =
+                        link.and_then(|link| self.inline_site(action(), link, disp, len))
+                    {
+                        site.apply_bytes(action(), source.base, sink.base, len);
+                        return Ok(Request::DONE);
                     }
                     std::hint::cold_path();
-                    self.issue_bytes(action, (source.base, sink.base), rank, disp, len)
+                    match link {
+                        Some(link) if matches!(action(), Action::Put) => {
+                            self.put_bytes(link, source.base, disp, len)
+                        }
+                        _ => self.issue_bytes(action, (source.base, sink.base), rank, disp, len),
+                    }
                 }
                 _ => self.issue(&Operation::new(action(), source, sink, target), false),
             }
@@ -175,12 +168,27 @@ impl Access {
 
     /// Hands a small put straight to the fabric, if it is in range and nothing is in its way.
     #[inline(never)]
-    fn put_inline(&self, link: &Link, way: &Way, bytes: &[u8], disp: usize) -> bool {
-        let Description { memory, disp_unit, .. } = &way.description;
-        let fits =
-            |at: &usize| memory.size.checked_sub(*at).is_some_and(|room| bytes.len() <= room);
-        let remote = disp.checked_mul(*disp_unit).filter(fits).and_then(|at| memory.remote(at));
-        remote.is_some_and(|remote| self.lane(link, way).put_inline(bytes, remote))
+    unsafe fn put_bytes(
+        &self,
+        link: &Link,
+        from: *const u8,
+        disp: usize,
+        len: usize,
+    ) -> Result<u64> {
+        if let Some(way) = link.used_way()
+            && len.wrapping_sub(1) < way.table.inline_size
+            && let Description { memory, disp_unit, .. } = &way.description
+            && let Some(at) = disp.checked_mul(*disp_unit)
+            && memory.size.checked_sub(at).is_some_and(|room| len <= room)
+            && let Some(remote) = memory.remote(at)
+            // SAFETY: the caller vouches for the source.
+            && self.lane(link, way).put_inline(unsafe { slice::from_raw_parts(from, len) }, remote)
+        {
+            return Ok(0);
+        }
+        let buffers = (from, std::ptr::null_mut());
+        // SAFETY: as above.
+        unsafe { self.issue_bytes(|| Action::Put, buffers, link.rank, disp, len) }
     }
 
     /// Where `len > 0` bytes are, if they are mapped and in range.

@@ -67,7 +67,7 @@ impl Channel {
     }
 
     /// The point just after everything appended so far.
-    #[inline]
+    #[inline(always)]
     pub fn mark(&self) -> Mark {
         self.closed + u64::from(self.batched > 0)
     }
@@ -92,7 +92,7 @@ impl Channel {
         if let Wire::Ring(ring) = &self.wire { Some(&ring.neighbour) } else { None }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_on_node(&self) -> bool {
         matches!(self.wire, Wire::Ring(_))
     }
@@ -103,43 +103,54 @@ impl Channel {
         if self.is_on_node() { RING_EAGER } else { self.chunk_size / 2 }
     }
 
-    #[inline]
+    #[inline(always)]
     fn fits_batch(&self, len: usize) -> bool {
         self.batched + len <= self.chunk_size + HEADROOM
     }
 
     /// Whether a record of `len` bytes can be added, to the batch or `alone`, without a backlog.
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_ready(
         &mut self,
-        mut network: Option<&mut Network>,
+        network: Option<&mut Network>,
         len: usize,
         alone: bool,
     ) -> bool {
         if !alone && self.fits_batch(len) && self.backlog.is_empty() {
             return self.lost.is_none();
         }
+        self.clears(network, len, alone)
+    }
+
+    #[inline(never)]
+    fn clears(&mut self, mut network: Option<&mut Network>, len: usize, alone: bool) -> bool {
         self.pump(network.as_deref_mut());
         self.lost.is_none() && !self.has_unsent() && (!alone || self.wire.has_room(network, len))
     }
 
     /// Adds `len` bytes to the batch, for the caller to fill.
-    #[inline]
+    #[inline(always)]
     pub(super) fn append(&mut self, network: Option<&mut Network>, len: usize) -> &mut [u8] {
+        if self.batched + len > self.batch.len() {
+            self.make_room(network, len);
+        }
+        self.batched += len;
+        &mut self.batch[self.batched - len..self.batched]
+    }
+
+    #[cold]
+    fn make_room(&mut self, network: Option<&mut Network>, len: usize) {
         if !self.fits_batch(len) {
             self.close_batch(network);
         }
-        let range = self.batched..self.batched + len;
-        if self.batch.len() < range.end {
-            self.batch.resize(range.end.next_power_of_two().max(size_of::<Answer>()), 0);
-        }
-        self.batched = range.end;
-        &mut self.batch[range]
+        let needed = (self.batched + len).max(size_of::<Answer>());
+        let capacity = needed.next_power_of_two().min(self.chunk_size + HEADROOM).max(needed);
+        self.batch.resize(capacity.max(self.batch.len()), 0);
     }
 
     /// Whether the batch should leave now, so that the peer works on it while the next is filled.
     /// That pays on a ring, where a message costs next to nothing.
-    #[inline]
+    #[inline(always)]
     pub(super) fn batch_is_ripe(&self) -> bool {
         self.batched >= RING_BATCH && self.is_on_node()
     }
@@ -234,13 +245,13 @@ impl Channel {
         self.lost.get_or_insert_with(|| reason.to_string());
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has_unsent(&self) -> bool {
         self.batched > 0 || !self.backlog.is_empty()
     }
 
     /// Whether [`pump`](Self::pump) has work left.
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_due(&self) -> bool {
         let owes_frame = matches!(&self.wire, Wire::Net(net) if net.owes_frame());
         self.has_unsent() || (owes_frame && self.lost.is_none())

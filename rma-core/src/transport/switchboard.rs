@@ -48,7 +48,7 @@ impl Switchboard {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn channel(&mut self, id: ChannelId) -> &mut Channel {
         &mut self.channels[id.0 as usize]
     }
@@ -149,7 +149,7 @@ impl Switchboard {
     }
 
     /// Whether [`send`](Self::send) can take a record now without building a backlog.
-    #[inline]
+    #[inline(always)]
     pub fn is_ready(&mut self, id: ChannelId, len: usize, alone: bool) -> bool {
         self.channels[id.0 as usize].is_ready(self.network.as_mut(), len, alone)
     }
@@ -177,7 +177,7 @@ impl Switchboard {
             channel.listed_unconfirmed = true;
             self.unconfirmed.push(id);
         }
-        if channel.is_due() {
+        if !channel.listed_due && channel.is_due() {
             self.list_due(id);
         }
         mark
