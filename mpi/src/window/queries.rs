@@ -37,7 +37,9 @@ export! {
             };
             size.set(share.size as isize)?;
             unit.set(disp_unit)?;
-            base.set(share.base)
+            // An empty share has an address only where it marks the start of the next one.
+            let is_contiguous = engine.flavor() == Flavor::Shared && !engine.hints().noncontiguous;
+            base.set(if share.size > 0 || is_contiguous { share.base } else { std::ptr::null_mut() })
         })
     }
 }
