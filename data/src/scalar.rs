@@ -8,14 +8,19 @@ use crate::Element;
 use crate::kernel::wide;
 
 /// Plain data that accumulates can combine.
-pub trait Scalar: Pod {
-    /// The run-time name of this type. Its size must be the type's.
+///
+/// # Safety
+///
+/// [`ELEMENT`](Self::ELEMENT) has the size of the type.
+pub unsafe trait Scalar: Pod {
+    /// The run-time name of this type.
     const ELEMENT: Element;
 }
 
 macro_rules! scalars {
     ($($type:ty => $element:ident),* $(,)?) => {$(
-        impl Scalar for $type {
+        // SAFETY: the assertion below compares the sizes.
+        unsafe impl Scalar for $type {
             const ELEMENT: Element = Element::$element;
         }
         const _: () = assert!(size_of::<$type>() == Element::$element.size());

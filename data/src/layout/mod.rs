@@ -142,6 +142,12 @@ impl Layout {
         Ok(layout)
     }
 
+    /// As [`strided`](Self::strided), with a stride that counts extents of this layout.
+    #[inline]
+    pub fn vector(&self, count: usize, block_len: usize, stride: isize) -> Result<Self> {
+        self.strided(count, block_len, checked(stride.checked_mul(self.extent()))?)
+    }
+
     /// The box of `subsizes` elements at `starts` in an array of `sizes` elements, each a copy of
     /// this layout. Its bounds are those of the whole array.
     pub fn subarray(
