@@ -170,6 +170,13 @@ impl Route {
             && board.channel(self.channel).has_applied(goal.mark)
     }
 
+    /// Whether the fabric may still write, with no bounce buffer, for a read that was abandoned.
+    pub fn has_stray_reads(&self) -> bool {
+        self.pending.iter().any(|entry| {
+            matches!(entry, Pending::Transfer { bounce: None, is_write: false, result, .. } if result.is_null())
+        })
+    }
+
     /// Keeps late answers away from buffers that the caller takes back after an error.
     #[cold]
     pub fn abandon(&mut self) {

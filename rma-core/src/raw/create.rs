@@ -64,7 +64,20 @@ impl Window {
         disp_unit: usize,
         hints: Hints,
     ) -> Result<Self> {
+        // SAFETY: the caller's obligation is passed on.
+        unsafe { Self::create_keeping(team, (base, size), disp_unit, hints, ()) }
+    }
+
+    /// As [`create`](Self::create), and [keeps](Self::keep) `owner` even if the call fails halfway.
+    pub(crate) unsafe fn create_keeping(
+        team: &Team,
+        (base, size): (*mut u8, usize),
+        disp_unit: usize,
+        hints: Hints,
+        owner: impl Send + 'static,
+    ) -> Result<Self> {
         let draft = Draft::new(team, Flavor::Create, disp_unit, hints);
+        draft.holdings.keep(owner);
         let memory = draft.check().and_then(|()| describe(team, base, size));
         draft.finish(memory)
     }

@@ -13,6 +13,9 @@
 //! one origin to one place take effect in order; nothing else is ordered without
 //! [`order`](Access::order).
 //!
+//! A call that fails gives its buffers back, with one exception: if the target is lost, the fabric
+//! may still write to the sink of a get that was too large for a bounce buffer.
+//!
 //! ```
 //! use rma_core::raw::{Assert, Hints, Source, Target, Window};
 //!

@@ -53,7 +53,8 @@ impl Access {
     /// As [`accumulate`](Self::accumulate), and fetches the old elements. [`Op::NoOp`] ignores `source`.
     ///
     /// # Safety
-    /// As [`put`](Self::put) and [`get`](Self::get). Source and sink do not overlap.
+    /// As [`get`](Self::get), and the source is valid now: it is read before the call returns.
+    /// If source and sink overlap, the values combined are unspecified.
     #[inline(always)]
     pub unsafe fn get_accumulate(
         &self,

@@ -2,7 +2,7 @@
 
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use rma_shm::Block;
 
@@ -73,7 +73,7 @@ impl Drop for Part {
 pub(super) struct Holdings {
     runtime: Runtime,
     blocks: Vec<Block>,
-    pub owners: Mutex<Vec<Box<dyn Send>>>,
+    owners: Mutex<Vec<Box<dyn Send>>>,
     /// If it is still set on drop, the memory is leaked.
     pub in_reach: AtomicBool,
 }
@@ -82,6 +82,10 @@ impl Holdings {
     pub fn new(runtime: &Runtime) -> Self {
         let (blocks, owners, in_reach) = Default::default();
         Self { runtime: runtime.clone(), blocks, owners, in_reach }
+    }
+
+    pub fn keep(&self, owner: impl Send + 'static) {
+        self.owners.lock().unwrap_or_else(PoisonError::into_inner).push(Box::new(owner));
     }
 
     /// Allocates zero bytes for the window's lifetime.

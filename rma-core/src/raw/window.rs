@@ -2,8 +2,8 @@
 
 use std::fmt;
 use std::ops::Deref;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, PoisonError};
 
 use super::part::Part;
 use super::post_start::Roster;
@@ -117,12 +117,7 @@ impl Window {
 
     /// Keeps `owner` until no rank can reach the window's memory, which may be for ever.
     pub fn keep(&self, owner: impl Send + 'static) {
-        self.part
-            .holdings
-            .owners
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .push(Box::new(owner));
+        self.part.holdings.keep(owner);
     }
 
     /// Frees the window, and detaches what is attached. Collective.
