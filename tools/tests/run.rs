@@ -177,3 +177,24 @@ fn nothing_is_left_whoever_is_killed() {
         finish(job);
     }
 }
+
+#[test]
+fn settings_that_cannot_work_stop_every_rank_at_the_start() {
+    let rma = env!("CARGO_BIN_EXE_rma");
+    let split = "RMA_RANKS_PER_NODE=1";
+    for (first, second, message) in [
+        (
+            "RMA_NET_EAGER_LIMIT=4k",
+            "RMA_NET_EAGER_LIMIT=8 KB",
+            "rank 1 has net.eager_limit = 8 KiB",
+        ),
+        ("RMA_STATS=0", "RMA_TUNED_FOR=ofi/other", "this tuning was measured on ofi/other"),
+    ] {
+        let rank = |variable| ["env", split, variable, rma, "bench", "put_latency"];
+        let words = [&rank(first)[..], &[":", "-n", "1"], &rank(second)].concat();
+        let output = finish(start("--output tagged -n 1", &words));
+        let told = sorted_lines(&output.stderr).into_iter().filter(|line| line.contains(message));
+        assert_eq!(told.map(|line| &line[..3]).collect::<Vec<_>>(), ["[0]", "[1]"], "{output:?}");
+        assert!(!output.status.success() && output.stdout.is_empty());
+    }
+}

@@ -132,7 +132,9 @@ fn read_text(path: &Path) -> io::Result<String> {
         let problem = format!("it is larger than {MAX_FILE_SIZE} bytes");
         return Err(io::Error::other(problem));
     }
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    let text = encoding_rs::UTF_8.decode(&bytes).0;
+    // Text pasted from a web page has no-break spaces.
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " "))
 }
 
 /// Lets `limit = 8 KiB` stand for `limit = "8 KiB"`, and ends the line.

@@ -171,3 +171,45 @@ fn mangled_files_are_refused_or_mean_something_writable() {
         }
     }
 }
+
+#[test]
+fn a_file_of_version_1_keeps_its_meaning() {
+    let stored = include_str!("version-1.toml");
+    // As it comes from a web page, and from an old editor.
+    for text in [stored.to_owned(), stored.replace(' ', "\u{a0}"), stored.replace('\n', "\r")] {
+        let limits = |eager_limit, rdma_threshold, bounce_limit| PathLimits {
+            eager_limit: Some(eager_limit),
+            rdma_threshold: Some(rdma_threshold),
+            block_threshold: None,
+            bounce_limit,
+        };
+        let expected = Settings {
+            tuned_for: Some("verbs".to_owned()),
+            peer_timeout: Duration::from_secs(45),
+            cross_memory: false,
+            max_pending: 2048,
+            barrier_radix: 4,
+            allgather: Allgather::Tree,
+            node: limits(1024, 128 << 10, None),
+            net: limits(8192, 0, Some(3 << 19)),
+            ..Settings::default()
+        };
+        assert_eq!(values(&from_file(text).unwrap()), values(&expected));
+    }
+}
+
+#[test]
+fn the_reference_is_in_step_with_the_catalog() {
+    let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md");
+    let page = fs::read_to_string(page).unwrap();
+    let row = |setting: &Setting| {
+        let (Setting { key, meaning, .. }, variable) = (setting, setting.variable());
+        let default = (setting.show)(&Settings::default());
+        let ranks = if setting.shared { "agree" } else { "" };
+        format!("| `{key}` | `{variable}` | {default} | {ranks} | {meaning} |\n")
+    };
+    let table: String = CATALOG.iter().map(row).collect();
+    assert!(page.contains(&format!("---|\n{table}\n")), "docs/settings.md should have:\n{table}");
+    let example = page.split("```").find_map(|block| block.strip_prefix("toml")).unwrap();
+    assert_eq!(from_file(example).unwrap().net.eager_limit, Some(8192));
+}
