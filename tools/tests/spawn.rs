@@ -12,8 +12,15 @@ use rma_core::raw::{Assert, Hints, LockMode, Sink, Source, Target, Window};
 use rma_core::{Connection, ErrorKind, Program, Reach, Result, Runtime, Settings, Team};
 use rustix::net::{self, AddressFamily, SocketType};
 
-/// Settings under which all ranks share a node, and under which none do within a job.
-const PATHS: [&str; 2] = ["auto", "1"];
+/// Whether the jobs run on the hosts of `scripts/two-hosts`.
+fn is_spread() -> bool {
+    ["LAUNCHER", "OTHER_LAUNCHER"].iter().any(|name| env::var_os(name).is_some())
+}
+
+/// The values of `RMA_RANKS_PER_NODE` to try, so that one machine uses the network too.
+fn paths() -> &'static [&'static str] {
+    if is_spread() { &["auto"] } else { &["auto", "1"] }
+}
 
 /// This executable, running the present test in `role`. The test harness takes the further
 /// arguments for filters that match nothing.
@@ -83,8 +90,7 @@ impl Drop for Job {
 }
 
 fn publish_port(world: &Team) -> Result<rma_core::Port> {
-    let is_spread = env::var_os("OTHER_LAUNCHER").is_some();
-    let port = world.open_port(if is_spread { Reach::Network } else { Reach::Machine })?;
+    let port = world.open_port(if is_spread() { Reach::Network } else { Reach::Machine })?;
     if world.rank() == 0 {
         println!("port {}", port.name());
     }
@@ -139,7 +145,7 @@ fn spawned_programs_find_their_parent() {
         }
     };
     if !played(play) {
-        for path in PATHS {
+        for path in paths() {
             let roles = Job::start("LAUNCHER", path, program(2, "parent", "")).finish();
             assert_eq!(roles, "first first parent parent second");
         }
@@ -183,7 +189,10 @@ fn a_failed_spawn_fails_at_every_rank_and_the_job_goes_on() {
 #[test]
 fn separate_jobs_connect_one_after_another() {
     let play = |role: &str, world: &Team, name: &str| {
-        if role == "client" {
+        if role == "late" {
+            assert_refused(world.connect(name), "its job has ended");
+            return Ok(());
+        } else if role == "client" {
             // Reversed, so that the first contact is not between the two ranks 0 of the jobs.
             let team = world.split(Some(0), -(world.rank() as i64))?.unwrap();
             let name = if team.rank() == 0 { name } else { "ignored" };
@@ -193,7 +202,7 @@ fn separate_jobs_connect_one_after_another() {
         (0..2).try_for_each(|_| work_together(port.accept()?, true, world.rank()))
     };
     if !played(play) {
-        for path in PATHS {
+        for path in paths() {
             let mut server = Job::start("LAUNCHER", path, program(2, "server", ""));
             let name = server.port();
             for (ranks, roles) in [(3, "client client client"), (1, "client")] {
@@ -202,6 +211,11 @@ fn separate_jobs_connect_one_after_another() {
                 assert_eq!(client.finish(), roles);
             }
             assert_eq!(server.finish(), "server server");
+            // Elsewhere, another program might have the port's number by now.
+            if is_spread() {
+                let mut late = Job::start("OTHER_LAUNCHER", path, program(2, "late", &name));
+                assert_eq!(late.finish(), "late late");
+            }
         }
     }
 }

@@ -52,7 +52,8 @@ impl Engines {
         let (mut others, settings) = (self.others(), self.main().settings());
         if others.options.as_ref().is_some_and(|options| options.one_machine && !one_machine) {
             return Err(Error::argument(
-                "the network was opened for one machine and cannot reach others",
+                "this job's network listens on loopback, since RMA_RANKS_PER_NODE has divided one \
+                 machine into nodes; unset it to reach other hosts",
             ));
         }
         let options = others.options.clone().unwrap_or_else(|| Options {

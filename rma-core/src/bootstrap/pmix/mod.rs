@@ -149,7 +149,11 @@ impl Bootstrap for Client {
         let status = unsafe {
             self.library.PMIx_Spawn(ptr::null(), 0, apps.as_ptr(), apps.len(), job.as_mut_ptr())
         };
-        self.check("PMIx_Spawn", status).map_err(|error| BootstrapError::Spawn(error.to_string()))
+        self.check("PMIx_Spawn", status).map_err(|error| {
+            let under_slurm = std::env::var_os("SLURM_STEP_ID").is_some();
+            let hint = if under_slurm { "; Slurm spawns only with `srun --mpi=pmi2`" } else { "" };
+            BootstrapError::Spawn(format!("{error}{hint}"))
+        })
     }
 
     fn spawns_here(&mut self) -> Result<bool> {
