@@ -16,23 +16,27 @@ pub struct HandleMap<H, T, const BUCKETS: usize> {
     writer: Mutex<PhantomData<H>>,
 }
 
+#[repr(align(32))]
 struct Slot<T> {
-    /// The handle's complement, so that a zeroed slot is vacant and matches no null handle.
+    /// The handle's key, or that of [`vacant`].
     tag: AtomicUsize,
     value: UnsafeCell<MaybeUninit<T>>,
     next: AtomicPtr<Slot<T>>,
 }
 
-const VACANT: usize = 0;
+/// A key that belongs in another bucket, so that no look-up matches it.
+const fn vacant(bucket: usize) -> usize {
+    (bucket == 0) as usize
+}
 
 // SAFETY: a value is written only while its slot is vacant, under the writer's lock, and read only
 // by copy after its tag was seen.
 unsafe impl<T: Copy + Send> Sync for Slot<T> {}
 
 impl<T> Slot<T> {
-    const fn vacant() -> Self {
+    const fn vacant(bucket: usize) -> Self {
         Self {
-            tag: AtomicUsize::new(VACANT),
+            tag: AtomicUsize::new(vacant(bucket)),
             value: UnsafeCell::new(MaybeUninit::uninit()),
             next: AtomicPtr::new(std::ptr::null_mut()),
         }
@@ -55,13 +59,15 @@ impl<T> Slot<T> {
 impl<H: Handle, T: Copy, const BUCKETS: usize> HandleMap<H, T, BUCKETS> {
     /// An empty map.
     pub const fn new() -> Self {
-        Self { buckets: [const { Slot::vacant() }; BUCKETS], writer: Mutex::new(PhantomData) }
+        let mut buckets = [const { Slot::vacant(1) }; BUCKETS];
+        buckets[0] = Slot::vacant(0);
+        Self { buckets, writer: Mutex::new(PhantomData) }
     }
 
     #[inline(always)]
-    fn chain(&self, handle: H) -> &Slot<T> {
+    fn bucket(handle: H) -> usize {
         let hash = (handle.key() as u32).wrapping_mul(0x9e37_79b1);
-        &self.buckets[(hash >> (u32::BITS - BUCKETS.ilog2())) as usize]
+        (hash >> (u32::BITS - BUCKETS.ilog2())) as usize
     }
 
     /// The value of `handle`.
@@ -73,11 +79,7 @@ impl<H: Handle, T: Copy, const BUCKETS: usize> HandleMap<H, T, BUCKETS> {
     /// Part of the value of `handle`, for fast paths that need no more.
     #[inline(always)]
     pub fn read<R>(&self, handle: H, part: impl FnOnce(&T) -> R) -> Option<R> {
-        let tag = !handle.key();
-        if tag == VACANT {
-            return None;
-        }
-        let slot = self.chain(handle).find(tag)?;
+        let slot = self.buckets[Self::bucket(handle)].find(handle.key())?;
         // SAFETY: the value was written before the tag, and stays until `remove`, whose contract
         // rules out this call.
         Some(part(unsafe { (*slot.value.get()).assume_init_ref() }))
@@ -86,12 +88,13 @@ impl<H: Handle, T: Copy, const BUCKETS: usize> HandleMap<H, T, BUCKETS> {
     /// Gives `handle` a value, unless it has one.
     pub fn insert(&self, handle: H, value: T) {
         let _writer = lock(&self.writer);
-        let (chain, tag) = (self.chain(handle), !handle.key());
+        let (bucket, tag) = (Self::bucket(handle), handle.key());
+        let chain = &self.buckets[bucket];
         if chain.find(tag).is_some() {
             return;
         }
-        let slot = chain.find(VACANT).unwrap_or_else(|| {
-            let slot: &Slot<T> = Box::leak(Box::new(Slot::vacant()));
+        let slot = chain.find(vacant(bucket)).unwrap_or_else(|| {
+            let slot: &Slot<T> = Box::leak(Box::new(Slot::vacant(bucket)));
             slot.next.store(chain.next.load(Ordering::Relaxed), Ordering::Relaxed);
             chain.next.store(std::ptr::from_ref(slot).cast_mut(), Ordering::Release);
             slot
@@ -108,7 +111,8 @@ impl<H: Handle, T: Copy, const BUCKETS: usize> HandleMap<H, T, BUCKETS> {
     pub unsafe fn remove(&self, handle: H) -> Option<T> {
         let _writer = lock(&self.writer);
         let value = self.get(handle)?;
-        self.chain(handle).find(!handle.key())?.tag.store(VACANT, Ordering::Relaxed);
+        let bucket = Self::bucket(handle);
+        self.buckets[bucket].find(handle.key())?.tag.store(vacant(bucket), Ordering::Relaxed);
         Some(value)
     }
 }
@@ -122,7 +126,7 @@ mod tests {
     fn a_handle_keeps_its_value_while_colliding_ones_come_and_go() {
         static MAP: HandleMap<Win, usize, 2> = HandleMap::new();
         let win = Win::from_key;
-        assert_eq!(MAP.get(win(0)), None);
+        assert_eq!([0, 1].map(|key| MAP.get(win(key))), [None; 2]);
         std::thread::scope(|scope| {
             for keys in [0..20, 20..40, 40..60] {
                 scope.spawn(move || {

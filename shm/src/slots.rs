@@ -1,5 +1,6 @@
 //! Rings in shared memory.
 
+use std::hint::black_box;
 use std::io;
 use std::sync::atomic::AtomicU64;
 
@@ -8,6 +9,10 @@ use crate::segment::Segment;
 
 /// The receipt has the first bytes to itself, clear of the adjacent-line prefetcher.
 const PREFIX: usize = 128;
+
+/// Up to this length all of a message's lines are loaded at once. A reader that steps from record
+/// to record would wait for each in turn.
+const FETCHED_AHEAD: usize = 2048;
 
 /// Room for what a receiver says on a question's own cache line.
 pub type Answer = [u8; LINE - HEADER];
@@ -141,7 +146,11 @@ impl Receiver {
         let Some(message) = self.consumer.peek(&self.shared) else { return false };
         let (body, mut answer) = (self.shared.body(message.line, message.len), [0; _]);
         // SAFETY: the producer leaves published lines alone until `finish`.
-        let len = handle(unsafe { &*body }, message.is_question.then_some(&mut answer));
+        let bytes = unsafe { &*body };
+        if (LINE..=FETCHED_AHEAD).contains(&bytes.len()) {
+            black_box(bytes.iter().rev().step_by(LINE).fold(0, |all, byte| all | byte));
+        }
+        let len = handle(bytes, message.is_question.then_some(&mut answer));
         if message.is_question && len > 0 {
             // SAFETY: as above, and the line has this much after its header.
             unsafe { body.cast::<Answer>().write(answer) };

@@ -128,7 +128,8 @@ impl Action {
         let operand = self.operand_len(len);
         (matches!(source, Shape::Bytes(given) if given == operand) || operand == 0)
             && (matches!(sink, Shape::Bytes(given) if given == len) || !self.fetches())
-            && Shape::Bytes(len).holds_whole(self.granule())
+            // Sizes of elements are powers of two.
+            && len & (self.granule() - 1) == 0
     }
 
     /// Whether every CPU and adapter has atomics of this width.

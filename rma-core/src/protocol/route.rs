@@ -1,6 +1,7 @@
 //! The origin's account of what is unfinished for one window and target.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
@@ -92,35 +93,35 @@ pub(crate) struct Route {
 }
 
 impl Route {
-    #[inline]
+    #[inline(always)]
     pub fn issued(&self) -> u64 {
         self.retired + self.pending.len() as u64
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn unfinished(&self) -> usize {
         self.pending.len()
     }
 
     /// The ticket of the entry that [`push`](Self::push) adds next.
-    #[inline]
+    #[inline(always)]
     pub fn next_ticket(&self) -> u64 {
         self.ticket(self.issued() + 1)
     }
 
     /// A ticket that names the route and none of its entries.
-    #[inline]
+    #[inline(always)]
     pub fn plain_ticket(&self) -> u64 {
         self.ticket(self.retired)
     }
 
-    #[inline]
+    #[inline(always)]
     fn ticket(&self, entry: u64) -> u64 {
         u64::from(self.id.0) << 32 | u64::from(entry as u32)
     }
 
     /// A header for a record about this route's window.
-    #[inline]
+    #[inline(always)]
     pub fn header(&self, kind: Kind) -> Header {
         Header { slot: self.slot, ticket: self.plain_ticket(), ..Header::new(kind) }
     }
@@ -136,14 +137,15 @@ impl Route {
             }
             Pending::Done => {}
         }
-        self.pending.push_back(entry);
+        // Written in place: passing a fresh entry by value stalls on reading it back.
+        mem::forget(mem::replace(self.pending.push_back_mut(Pending::Done), entry));
         if borrows {
             self.borrowing = self.issued();
         }
         self.issued()
     }
 
-    #[inline]
+    #[inline(always)]
     fn entry(&mut self, ticket: u64) -> Option<&mut Pending> {
         self.pending
             .get_mut((ticket as u32).wrapping_sub(self.retired as u32).wrapping_sub(1) as usize)
@@ -154,16 +156,16 @@ impl Route {
         entry <= self.retired || matches!(self.entry(entry), Some(Pending::Done))
     }
 
-    #[inline]
+    #[inline(always)]
     fn retire(&mut self) {
         while let Some(Pending::Done) = self.pending.front() {
-            self.pending.pop_front();
+            mem::forget(self.pending.pop_front());
             self.retired += 1;
         }
     }
 
     /// Whether everything up to `goal` has happened at the target.
-    #[inline]
+    #[inline(always)]
     pub fn has_reached(&self, board: &mut Switchboard, goal: Goal) -> bool {
         self.retired >= goal.issued
             && !matches!(self.lock, LockState::Requested(_))
@@ -230,30 +232,32 @@ impl Routes {
     }
 
     /// The route that a peer's ticket names, if it leads to that peer.
-    #[inline]
+    #[inline(always)]
     fn named(&mut self, from: ChannelId, ticket: u64) -> Option<&mut Route> {
         self.0.get_mut((ticket >> 32) as usize).filter(|route| route.channel == from)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn on_reply(&mut self, from: ChannelId, ticket: u64, bytes: &[u8]) -> Option<()> {
         let route = self.named(from, ticket)?;
         let entry = route.entry(ticket)?;
-        match entry {
-            Pending::Reply { len, .. } if *len != bytes.len() => return None,
-            Pending::Reply { base, layout: Some((layout, position)), .. } => {
-                let mut cursor = Shape::Layout(layout).cursor_at(*position);
-                // SAFETY: the issuer keeps the buffer valid, and asked for this many bytes of it.
-                unsafe { scatter(*base, &mut cursor, bytes.as_ptr(), bytes.len()) };
+        let &mut Pending::Reply { base, ref mut layout, len } = entry else { return None };
+        (len == bytes.len()).then_some(())?;
+        // SAFETY: the issuer keeps the buffer valid, and asked for this many bytes of it.
+        unsafe {
+            match layout.take() {
+                Some((layout, position)) => scatter(
+                    base,
+                    &mut Shape::Layout(&layout).cursor_at(position),
+                    bytes.as_ptr(),
+                    len,
+                ),
+                None if base.is_null() => {}
+                None => copy_bytes(base, bytes.as_ptr(), len),
             }
-            Pending::Reply { base, .. } if base.is_null() => {}
-            // SAFETY: as above.
-            Pending::Reply { base, .. } => unsafe {
-                copy_bytes(*base, bytes.as_ptr(), bytes.len())
-            },
-            _ => return None,
         }
-        *entry = Pending::Done;
+        // Nothing is left in it to drop.
+        mem::forget(mem::replace(entry, Pending::Done));
         route.reply_bytes -= bytes.len();
         route.retire();
         Some(())
@@ -296,7 +300,7 @@ impl Routes {
         outcome: rma_fabric::Result<()>,
     ) {
         let route = &mut self.0[(ticket >> 32) as usize];
-        let entry = route.entry(ticket).map(|entry| std::mem::replace(entry, Pending::Done));
+        let entry = route.entry(ticket).map(|entry| mem::replace(entry, Pending::Done));
         let (Some(Pending::Transfer { bounce, result, len, is_write, .. }), Some(network)) =
             (entry, &mut board.network)
         else {
@@ -324,14 +328,14 @@ impl Routes {
 impl Index<RouteId> for Routes {
     type Output = Route;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, id: RouteId) -> &Route {
         &self.0[id.0 as usize]
     }
 }
 
 impl IndexMut<RouteId> for Routes {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, id: RouteId) -> &mut Route {
         &mut self.0[id.0 as usize]
     }

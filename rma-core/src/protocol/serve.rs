@@ -50,20 +50,24 @@ impl Exposures {
             unsafe { access.apply(site, &mut []) };
             return Some(());
         }
-        let channel = board.channel(origin);
-        (access.size <= channel.chunk_size).then_some(())?;
-        let (reply, alone) = (
-            Header { ticket, ..Header::new(Kind::Reply) },
-            access.size > channel.largest_batched(),
-        );
-        // SAFETY: `check` vouches for the window's side, and the result has the right size.
-        reply.send_filled(
-            (board, origin),
-            access.size,
-            alone,
-            #[inline(always)]
-            move |result| unsafe { access.apply(site, result) },
-        );
+        let (reply, size) = (Header { ticket, ..Header::new(Kind::Reply) }, access.size);
+        // SAFETY: for both, `check` vouches for the window's side, and the result has the right size.
+        unsafe {
+            if size <= board.channel(origin).largest_batched() {
+                reply.send_filled(
+                    (board, origin),
+                    size,
+                    false,
+                    #[inline(always)]
+                    move |result| access.apply(site, result),
+                );
+            } else {
+                (size <= board.channel(origin).chunk_size).then_some(())?;
+                reply.send_filled((board, origin), size, true, move |result| {
+                    access.apply(site, result)
+                });
+            }
+        }
         Some(())
     }
 

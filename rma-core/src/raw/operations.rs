@@ -9,6 +9,9 @@ use super::{Access, Request, Sink, Source, Target};
 use crate::error::{Error, Result};
 use crate::protocol::{Action, Description, Operation, Site, reduction};
 
+/// One word is so common that it gets code of its own.
+const WORD: usize = 8;
+
 /// Room for two elements that can be compared, or for one of any type.
 type Operands = std::mem::MaybeUninit<[u8; 32]>;
 
@@ -84,7 +87,8 @@ impl Access {
         op: Op,
         element: Element,
     ) -> Result<Request> {
-        let (len, mut copy) = (element.size(), Operands::uninit());
+        let how = reduction(op, element)?;
+        let (len, mut copy) = (how.size(), Operands::uninit());
         // SAFETY: the copy holds any element, and accumulates read their operand before they return.
         unsafe {
             if operand == result {
@@ -93,7 +97,12 @@ impl Access {
                 operand = copy.as_ptr().cast();
             }
             let (source, sink) = (Source::bytes(operand, len), Sink::bytes(result, len));
-            self.get_accumulate(source, sink, Target::bytes(rank, disp, len), op, element)
+            self.operate(
+                move || Action::FetchAccumulate(how),
+                source,
+                sink,
+                Target::bytes(rank, disp, len),
+            )
         }
     }
 
@@ -116,12 +125,17 @@ impl Access {
             return Err(not_comparable(element));
         }
         let how = reduction(Op::Replace, element)?;
-        let (len, mut both) = (element.size(), Operands::uninit());
+        let (len, mut both) = (how.size(), Operands::uninit());
         let both = both.as_mut_ptr().cast::<u8>();
         // SAFETY: `both` holds two integers, and is read before the call returns.
         unsafe {
-            copy_bytes(both, new, len);
-            copy_bytes(both.add(len), expected, len);
+            if len == WORD {
+                both.copy_from_nonoverlapping(new, WORD);
+                both.add(WORD).copy_from_nonoverlapping(expected, WORD);
+            } else {
+                copy_bytes(both, new, len);
+                copy_bytes(both.add(len), expected, len);
+            }
             let (source, sink) = (Source::bytes(both, 2 * len), Sink::bytes(result, len));
             self.operate(
                 move || Action::CompareSwap(how),
@@ -150,7 +164,10 @@ impl Access {
                     if let Some(site) =
                         link.and_then(|link| self.inline_site(action(), link, disp, len))
                     {
-                        site.apply_bytes(action(), source.base, sink.base, len);
+                        match len {
+                            WORD => site.apply_bytes(action(), source.base, sink.base, WORD),
+                            _ => site.apply_bytes(action(), source.base, sink.base, len),
+                        }
                         return Ok(Request::DONE);
                     }
                     std::hint::cold_path();
