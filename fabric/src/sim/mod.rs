@@ -19,7 +19,7 @@ mod bus;
 mod ofi;
 mod regions;
 mod site;
-mod verbs;
+pub(crate) mod verbs;
 mod world;
 
 use std::fmt;

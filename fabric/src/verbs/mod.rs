@@ -12,6 +12,8 @@ mod device;
 mod endpoint;
 mod mailbox;
 mod pinned;
+#[cfg(test)]
+mod placement_tests;
 mod port;
 mod request;
 mod self_test;

@@ -4,7 +4,7 @@
 //! checks what it is told and given, and the `wire` carries requests out, as late and as much out
 //! of order as InfiniBand allows.
 
-mod library;
+pub mod library;
 mod model;
 mod objects;
 mod pair;
