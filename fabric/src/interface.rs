@@ -188,6 +188,9 @@ pub enum Event {
     Failed(u64, Error),
     /// The peer is gone or cannot be reached.
     Lost(Peer, Error),
+    /// Polls are serving a peer's reads or writes, so keep polling. Only from an endpoint that
+    /// cannot wake a sleeper for them.
+    Serving,
 }
 
 /// How to wait after [`Fabric::arm`].

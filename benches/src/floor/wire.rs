@@ -178,6 +178,7 @@ impl Endpoint {
                     self.messages += 1;
                     self.post_receive()?;
                 }
+                Event::Serving => {}
                 Event::Failed(_, error) | Event::Lost(_, error) => return Err(error.into()),
             }
         }

@@ -8,6 +8,7 @@ use std::ptr::null_mut;
 use bytemuck::{bytes_of, pod_read_unaligned};
 
 use super::info::Info;
+use super::knock::{Attention, Knocker};
 use super::library::{Library, text};
 use super::liveness::{Beacon, Liveness, Pulse};
 use super::objects::Objects;
@@ -25,6 +26,7 @@ const BATCH: usize = 64;
 struct Contact {
     address: fi_addr_t,
     pulse: Pulse,
+    knocker: Knocker,
 }
 
 pub struct Endpoint {
@@ -32,6 +34,8 @@ pub struct Endpoint {
     objects: Objects,
     requests: Requests,
     liveness: Liveness,
+    /// `None` where targets need no knock.
+    attention: Option<Attention>,
     limits: Limits,
     address: Vec<u8>,
     contacts: Vec<Contact>,
@@ -67,12 +71,14 @@ impl Endpoint {
         let write_level =
             if provider.flush == Flush::Completion { FI_DELIVERY_COMPLETE } else { send_level };
         let objects = Objects::open(library, provider, info, options.peers, transmits + receives)?;
+        let naps = !provider.offloads_rma && !provider.wakes;
         let mut endpoint = Self {
             limits: limits(&objects, provider, receives),
             address: objects.name(200 - size_of::<Beacon>())?,
             objects,
             requests: Requests::new(transmits, receives, send_level, write_level),
             liveness: Liveness::new(),
+            attention: naps.then(Attention::default),
             contacts: Vec::new(),
             peers: HashMap::new(),
             events: Vec::new(),
@@ -86,9 +92,20 @@ impl Endpoint {
         let guess = || provider.retries_for_ever.then(guess_ip).flatten();
         // SAFETY: so does the liveness.
         let beacon =
-            unsafe { endpoint.liveness.light_beacon(&mut endpoint.objects, guess, options) }?;
+            unsafe { endpoint.liveness.light_beacon(&mut endpoint.objects, guess, naps, options) }?;
         endpoint.address.extend(bytes_of(&beacon));
         Ok(endpoint)
+    }
+
+    /// Tells a peer that it has `bytes` more to serve.
+    fn knock(&mut self, peer: Peer, bytes: usize) {
+        let Contact { address, pulse, knocker } = &mut self.contacts[peer.0 as usize];
+        let endpoint = self.objects.endpoint.get();
+        knocker.announce(bytes, |word| {
+            let write = Work::Write(Payload::Inline(word), pulse.door());
+            // SAFETY: the write has no buffer of ours.
+            unsafe { self.requests.transmit(endpoint, *address, write, Purpose::Knock(peer)) == 0 }
+        });
     }
 
     /// Notes the peers that the watch has lost, for the next poll to report.
@@ -132,6 +149,8 @@ impl Endpoint {
             Some(Purpose::Work(token)) => events.push(Event::Failed(token, error())),
             Some(Purpose::Receive(token)) => events.push(Event::Received { token, len: 0 }),
             Some(Purpose::Probe(peer)) => lose(&mut self.contacts, peer, error(), events),
+            // The work that it announced fails too.
+            Some(Purpose::Knock(peer)) => self.contacts[peer.0 as usize].knocker.knocked(),
             None if entry.err == FI_EOVERRUN as i32 => return Err(error()),
             // rxm reports the loss of its own buffers when any peer disconnects.
             None => {}
@@ -176,8 +195,11 @@ impl Fabric for Endpoint {
         // SAFETY: the name is as long as ours.
         let inserted = unsafe { self.objects.insert(name) }?;
         let peer = Peer(self.contacts.len() as u32);
-        self.contacts
-            .push(Contact { address: inserted, pulse: Pulse::new(pod_read_unaligned(beacon)) });
+        self.contacts.push(Contact {
+            address: inserted,
+            pulse: Pulse::new(pod_read_unaligned(beacon)),
+            knocker: Knocker::default(),
+        });
         self.peers.insert(address.into(), peer);
         Ok(peer)
     }
@@ -209,7 +231,19 @@ impl Fabric for Endpoint {
                 self.requests.transmit(endpoint, contact.address, work, Purpose::Work(token))
             },
         };
-        Ok(if code == 0 { Posted::Accepted } else { self.not_posted(code, token) })
+        if code != 0 {
+            return Ok(self.not_posted(code, token));
+        }
+        if self.attention.is_some() {
+            match work {
+                Work::Send(_) => {}
+                Work::Write(Payload::Inline(bytes), _) => self.knock(peer, bytes.len()),
+                Work::Write(Payload::Buffer(local), _)
+                | Work::Read(local, _)
+                | Work::Atomic(_, local, _) => self.knock(peer, local.len),
+            }
+        }
+        Ok(Posted::Accepted)
     }
 
     unsafe fn post_receive(&mut self, buffer: Local, token: u64) -> Result<()> {
@@ -236,6 +270,10 @@ impl Fabric for Endpoint {
                 Some(Purpose::Probe(peer)) => {
                     self.liveness.read_finished(peer, &mut self.contacts[peer.0 as usize].pulse)
                 }
+                Some(Purpose::Knock(peer)) => {
+                    self.contacts[peer.0 as usize].knocker.knocked();
+                    self.knock(peer, 0);
+                }
                 None => {}
             }
         }
@@ -246,6 +284,9 @@ impl Fabric for Endpoint {
                 code => return Err(self.objects.library.error("fi_cq_read", code)),
             }
             self.look_at_watch();
+            if self.attention.as_mut().is_some_and(|it| it.is_wanted(self.liveness.door())) {
+                events.push(Event::Serving);
+            }
         }
         if !self.events.is_empty() {
             events.append(&mut self.events);
@@ -265,7 +306,7 @@ impl Fabric for Endpoint {
     }
 
     fn probe(&mut self, peer: Peer) {
-        let Contact { address, pulse } = &mut self.contacts[peer.0 as usize];
+        let Contact { address, pulse, .. } = &mut self.contacts[peer.0 as usize];
         if pulse.is_lost {
             return;
         }

@@ -7,6 +7,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
@@ -22,7 +23,7 @@ pub struct Beacon {
     /// Where its [`Watch`] listens. The port is 0 if it has none.
     ip: [u8; 16],
     port: u16,
-    /// A word to read.
+    /// Its [`Liveness::words`].
     address: u64,
     key: u64,
 }
@@ -41,6 +42,11 @@ impl Pulse {
         Self { beacon, silent_since: None, is_reading: false, is_lost: false }
     }
 
+    /// Where to knock.
+    pub fn door(&self) -> Remote {
+        Remote { address: self.beacon.address + 16, key: self.beacon.key }
+    }
+
     /// The read that [`Liveness::probe`] gave has been posted.
     pub fn read_started(&mut self) {
         (self.is_reading, self.silent_since) = (true, Some(Instant::now()));
@@ -49,8 +55,8 @@ impl Pulse {
 
 pub struct Liveness {
     pub watch: Option<Watch>,
-    /// Peers read the first word, and our own reads land in the second.
-    words: NonNull<[u64; 2]>,
+    /// Peers read the first word, our own reads land in the second, and peers knock on the third.
+    words: NonNull<[AtomicU64; 3]>,
     /// The descriptor of `words`, if peers are probed by reading.
     descriptor: Option<usize>,
     /// How long a read may go unanswered before the peer's kernel is asked.
@@ -59,11 +65,12 @@ pub struct Liveness {
 
 impl Liveness {
     pub fn new() -> Self {
-        let words = NonNull::from(Box::leak(Box::new([0; 2])));
+        let words = NonNull::from(Box::leak(Box::default()));
         Self { watch: None, words, descriptor: None, grace: Duration::ZERO }
     }
 
-    /// Lets peers check on the endpoint. `guess` is for a provider without an address of its own.
+    /// Lets peers check on the endpoint. `guess` is for a provider without an address of its own,
+    /// and `has_door` for one whose peers knock.
     ///
     /// # Safety
     /// `self` outlives `objects`.
@@ -71,13 +78,14 @@ impl Liveness {
         &mut self,
         objects: &mut Objects,
         guess: impl FnOnce() -> Option<IpAddr>,
+        has_door: bool,
         options: &Options,
     ) -> Result<Beacon> {
         let (mut beacon, own) = (Beacon::zeroed(), objects.info.ip());
-        if own.is_none() {
+        if own.is_none() || has_door {
             // SAFETY: the caller's promise.
             let region =
-                unsafe { objects.register_own(self.words.as_ptr().cast(), 16, Access::Remote) }?;
+                unsafe { objects.register_own(self.words.as_ptr().cast(), 24, Access::Remote) }?;
             (beacon.address, beacon.key) = (region.remote.address, region.remote.key);
             (self.descriptor, self.grace) = (Some(region.descriptor), options.peer_timeout / 2);
         }
@@ -107,6 +115,13 @@ impl Liveness {
         let descriptor = Some(self.descriptor.filter(|_| !pulse.is_reading)?);
         let base = self.words.as_ptr().cast::<u8>().wrapping_add(8);
         Some(Work::Read(Local { base, len: 8, descriptor }, Remote { address, key }))
+    }
+
+    /// The word on which peers knock.
+    #[inline]
+    pub fn door(&self) -> &AtomicU64 {
+        // SAFETY: the words live as long as `self`.
+        unsafe { &self.words.as_ref()[2] }
     }
 
     /// The peer has answered a read.

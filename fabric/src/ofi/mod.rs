@@ -2,6 +2,7 @@
 
 mod endpoint;
 mod info;
+mod knock;
 pub(crate) mod library;
 mod liveness;
 mod objects;

@@ -18,6 +18,7 @@ pub enum Purpose {
     Work(u64),
     Receive(u64),
     Probe(Peer),
+    Knock(Peer),
 }
 
 /// What a provider may look at until completion, under `FI_CONTEXT2` and `FI_ASYNC_IOV`.

@@ -258,6 +258,21 @@ pub fn a_sleeper_rests_and_is_woken(open: Open<'_>) {
     }
 }
 
+/// Otherwise it would nap between packets.
+pub fn a_target_that_must_serve_is_woken_or_told(open: Open<'_>) {
+    let mut rig = Rig::new(open, 2);
+    let (window, sink) = (rig.memory(1, 8, Access::Remote), rig.memory(0, 8, Access::Local));
+    rig.poll(1);
+    assert!(!rig.node(1).has_served);
+    let is_told = !rig.limits.offloads_rma && rig.node(1).fabric.arm() == Sleep::Briefly;
+    rig.until("word of the reads", |rig| {
+        rig.post(0, 1, Work::Read(sink.local, window.remote));
+        rig.settle();
+        rig.node(1).has_served == is_told
+    });
+    rig.until("rest", |rig| !std::mem::take(&mut rig.node(1).has_served));
+}
+
 fn is_awake(sleep: Sleep) -> bool {
     let Sleep::Until(fd) = sleep else { return true };
     // SAFETY: the descriptor lives as long as the endpoint.

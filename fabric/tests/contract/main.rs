@@ -62,6 +62,7 @@ suite!(
     regions_come_and_go,
     a_closed_region_cannot_be_read,
     a_sleeper_rests_and_is_woken,
+    a_target_that_must_serve_is_woken_or_told,
     a_silent_peer_is_not_lost_but_a_closed_one_is,
     dropping_cancels_outstanding_work,
 );

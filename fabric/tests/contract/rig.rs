@@ -56,6 +56,7 @@ pub struct Node {
     /// The messages received, in order of arrival.
     pub inbox: Vec<Vec<u8>>,
     pub lost: Vec<Peer>,
+    pub has_served: bool,
     receives: HashMap<u64, Memory>,
 }
 
@@ -75,7 +76,13 @@ impl Rig {
         let options = Options { peers: count, job_key: [7; 16], ..Options::default() };
         let nodes: Vec<_> = (0..count)
             .map(|_| open(&options).unwrap_or_else(|error| panic!("cannot open: {error}")))
-            .map(|fabric| Node { fabric, inbox: vec![], lost: vec![], receives: HashMap::new() })
+            .map(|fabric| Node {
+                fabric,
+                inbox: vec![],
+                lost: vec![],
+                has_served: false,
+                receives: HashMap::new(),
+            })
             .collect();
         Self {
             limits: nodes[0].fabric.limits().clone(),
@@ -172,6 +179,7 @@ impl Rig {
                     unsafe { node.fabric.post_receive(buffer.local, token) }.unwrap();
                 }
                 Event::Lost(peer, _) => node.lost.push(peer),
+                Event::Serving => node.has_served = true,
             }
         }
     }

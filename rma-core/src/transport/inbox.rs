@@ -180,6 +180,7 @@ impl Switchboard {
         let (token, outcome) = match event {
             Event::Done(token) => (token, Ok(())),
             Event::Failed(token, error) => (token, Err(error)),
+            Event::Serving => return Ok(()),
             Event::Lost(peer, error) => {
                 if let Some(&id) = self.by_peer.get(&peer) {
                     self.channel(id).lose(error);
