@@ -186,7 +186,7 @@ pub enum Event {
     },
     /// The work with this token failed, and may or may not have taken effect.
     Failed(u64, Error),
-    /// The peer is gone or cannot be reached.
+    /// The peer is gone or cannot be reached. Work for it may still never end, or end much later.
     Lost(Peer, Error),
     /// Polls are serving a peer's reads or writes, so keep polling. Only from an endpoint that
     /// cannot wake a sleeper for them.

@@ -2,6 +2,7 @@
 //!
 //! [`open`] gives the best [`Fabric`] that the machine has, and [`survey`] lists what it found.
 
+mod closed;
 mod interface;
 mod ofi;
 mod pinning;
@@ -11,6 +12,7 @@ pub mod sim;
 mod survey;
 mod verbs;
 
+pub use closed::Closed;
 pub use interface::*;
 pub use pinning::MEMLOCK_REMEDY;
 pub use select::open;

@@ -3,10 +3,15 @@
 //! Nobody sends heartbeats. A rank probes the one that it has long waited for, in a way that a
 //! stopped process passes. A peer that ends when nobody needs it is no fault.
 
+use std::time::{Duration, Instant};
+
 use super::{Blame, Engine, State, Wait};
 use crate::directory::ProcessId;
 use crate::error::Error;
-use crate::protocol::LockState;
+use crate::protocol::{LockState, RouteId};
+
+/// How long work for a lost peer has to end by itself.
+const LAST_CALL: Duration = Duration::from_millis(500);
 
 /// A lost process, and how that showed.
 type Loss = (ProcessId, String);
@@ -68,8 +73,31 @@ impl Engine {
         }
         state.protocols.declare_lost(&mut state.board, process, &reason);
         state.board.pump_all();
+        if let Blame::Route(route) = wait.blame {
+            self.reclaim_buffers(state, route, process);
+        }
         self.keep_ticking(state);
         process.lost(format!("{reason} (awaiting {} in {})", wait.what, wait.scope))
+    }
+
+    /// The caller is about to take its buffers back. No fabric can cancel a transfer, and one over a
+    /// cut link resumes if that heals; so unless it ends soon, the whole endpoint has to close.
+    fn reclaim_buffers(&self, state: &mut State, route: RouteId, lost: ProcessId) {
+        let Some(endpoint) = state.board.network.as_ref().map(|it| it.endpoint.clone()) else {
+            return;
+        };
+        let began = Instant::now();
+        while endpoint.is_open()
+            && state.protocols.routes[route].lends_memory(endpoint.limits.inline_size)
+        {
+            if began.elapsed() > LAST_CALL {
+                let cause =
+                    format!("the network was closed to end a transfer with rank {}", lost.rank);
+                endpoint.close(cause);
+            }
+            self.drive(state);
+            std::thread::yield_now();
+        }
     }
 }
 

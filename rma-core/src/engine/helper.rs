@@ -92,7 +92,8 @@ impl Engine {
             state.board.nudge();
             let (network, timeout) = state.plan_sleep(attended, now - last_activity);
             drop(state);
-            // SAFETY: the descriptor lives as long as the endpoint, which this engine never closes.
+            // SAFETY: the descriptor lives as long as the endpoint. If that is closed after a fault,
+            // the number is merely polled once more.
             let network = network.map(|file| unsafe { BorrowedFd::borrow_raw(file) });
             watched_network = presence.await_doorbell(network, timeout);
         }

@@ -1,7 +1,6 @@
 //! Flushing a route, ordering it, and the records that end or follow its operations.
 
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
 
 use rma_fabric::{Flush, Work};
 use rma_shm::LockMode;
@@ -130,19 +129,6 @@ impl Lane<'_> {
         self.wait_for("the completion of a request", |route, board| {
             route.outcome_of(board, entry.min(route.issued()))
         })?
-    }
-
-    /// Gives the fabric time to end the reads that an error has abandoned. Returns whether it did.
-    pub fn outwait_stray_reads(&self) -> bool {
-        let began = Instant::now();
-        while self.engine.lock().protocols.routes[self.route].has_stray_reads() {
-            if began.elapsed() > self.engine.settings().peer_timeout {
-                return false;
-            } else if !self.engine.progress() {
-                std::thread::sleep(Duration::from_millis(1));
-            }
-        }
-        true
     }
 
     /// Whether [`await_entry`](Self::await_entry) would return at once.

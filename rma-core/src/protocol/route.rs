@@ -172,10 +172,11 @@ impl Route {
             && board.channel(self.channel).has_applied(goal.mark)
     }
 
-    /// Whether the fabric may still write, with no bounce buffer, for a read that was abandoned.
-    pub fn has_stray_reads(&self) -> bool {
+    /// Whether the fabric itself may still use the caller's memory.
+    pub fn lends_memory(&self, inline_size: usize) -> bool {
         self.pending.iter().any(|entry| {
-            matches!(entry, Pending::Transfer { bounce: None, is_write: false, result, .. } if result.is_null())
+            matches!(*entry, Pending::Transfer { bounce: None, len, is_write, .. }
+                if !is_write || len > inline_size)
         })
     }
 

@@ -4,7 +4,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use super::Access;
 use super::epoch::Mode;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::origin::Lane;
 
 /// Names an operation, so that its local completion can be awaited alone. It may be ignored, and
@@ -101,19 +101,6 @@ impl Access {
             }
             None => all(self.busy_lanes().map(|lane| lane.flush_local())),
         }
-    }
-
-    /// Passes on the `error` of a call that should have completed operations, once their sinks can
-    /// be reused. A read from a peer that is cut off cannot be called back, and might yet arrive: if
-    /// the fabric does not end it, only ending the process keeps it out of freed memory.
-    #[cold]
-    pub(crate) fn reclaim_sinks(&self, error: Error) -> Error {
-        let is_loss = matches!(error.kind(), ErrorKind::PeerLost { .. });
-        if is_loss && !self.busy_lanes().all(|lane| lane.outwait_stray_reads()) {
-            eprintln!("rma: {error}; aborting, since a get from it may still write to its buffer");
-            std::process::abort();
-        }
-        error
     }
 
     /// Orders this rank's loads and stores of window memory with the operations of others.

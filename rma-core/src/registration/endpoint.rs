@@ -3,7 +3,7 @@
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use rma_fabric::{Access, Error, Fabric, Limits, Local, Region, Remote, Result};
+use rma_fabric::{Access, Closed, Error, Fabric, Limits, Local, Region, Remote, Result};
 use rma_shm::{Segment, SpinGuard, SpinLock};
 
 use super::KeyAllocator;
@@ -48,6 +48,16 @@ impl Endpoint {
     #[inline]
     pub fn fabric(&self) -> SpinGuard<'_, Box<dyn Fabric>> {
         self.fabric.lock()
+    }
+
+    /// Ends all work at once. Every later call fails with `cause`.
+    pub fn close(&self, cause: String) {
+        let (limits, cause) = (self.limits.clone(), Error::Transport(cause));
+        *self.fabric() = Box::new(Closed { limits, cause });
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.fabric().address().is_empty()
     }
 
     /// How many regions have been registered so far.

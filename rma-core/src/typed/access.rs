@@ -195,7 +195,7 @@ impl<'env, T: Pod, R: Ranks> Access<'env, T, R> {
         body: impl FnOnce(&Access<'inner, T, R>) -> Result<V>,
     ) -> Result<V> {
         let value = self.settling_on_panic(|| body(&self.with_env()));
-        let settled = settle(self.raw(), self.ranks.only());
+        let settled = self.raw().release_buffers(self.ranks.only());
         value.and_then(|value| settled.map(|()| value))
     }
 
@@ -234,7 +234,7 @@ impl<'env, T: Pod, R: Ranks> Access<'env, T, R> {
         impl Drop for Guard<'_> {
             #[cold]
             fn drop(&mut self) {
-                let _ = settle(self.0, self.1);
+                let _ = self.0.release_buffers(self.1);
             }
         }
 
@@ -272,18 +272,11 @@ impl<'env, T: Pod, R: Ranks> Access<'env, T, R> {
         let request = self.settling_on_panic(
             #[inline(always)]
             || issue(self.raw(), sink.sink()),
-        );
-        let request = request.map_err(|error| self.raw().reclaim_sinks(error))?;
+        )?;
         freeze(sink.base);
         // SAFETY: an operand's memory is initialised.
         Ok(unsafe { Request::new(self.raw(), request, sink.into_memory()) })
     }
-}
-
-/// Waits until no operation on one rank, or on any, uses a buffer.
-#[inline]
-fn settle(raw: &raw::Access, rank: Option<usize>) -> Result<()> {
-    raw.release_buffers(rank).map_err(|error| raw.reclaim_sinks(error))
 }
 
 impl<T: Pod> Access<'_, T, AnyRank> {

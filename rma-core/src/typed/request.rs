@@ -60,7 +60,7 @@ impl<'a, M> Request<'a, M> {
         if self.request.is_done() {
             return Ok(());
         }
-        self.access.wait_request(self.request).map_err(|error| self.access.reclaim_sinks(error))
+        self.access.wait_request(self.request)
     }
 
     /// Waits for every request, and gives their buffers in order.
