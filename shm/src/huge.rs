@@ -6,11 +6,14 @@
 
 use std::ffi::c_void;
 use std::io;
-use std::ptr::null_mut;
+use std::ops::Range;
+use std::ptr::{NonNull, null_mut};
 
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+use rustix::param::page_size;
 
 use crate::arena::Arena;
+use crate::segment::Segment;
 
 pub(crate) const HUGE_PAGE: usize = 2 << 20;
 
@@ -31,17 +34,34 @@ pub(crate) fn claim_addresses(len: usize) -> io::Result<*mut c_void> {
     }
 }
 
-/// Asks for the mapped range to be moved to huge pages, and returns whether all of it was. Each
-/// must have a small page already, whose NUMA node it takes.
-pub(crate) fn collapse(base: *mut u8, len: usize) -> bool {
-    // SAFETY: the call changes no contents and no addresses, whatever the range.
-    unsafe { libc::madvise(base.cast(), len, MADV_COLLAPSE) == 0 }
+/// Faults in one small page of each huge page that lies wholly in `bytes`, and returns their
+/// numbers. That settles their NUMA node, and under the policy `advise` it is all that they need.
+pub(crate) fn seed(segment: &Segment, bytes: Range<usize>) -> Range<usize> {
+    let pages = bytes.start.div_ceil(HUGE_PAGE)..bytes.end / HUGE_PAGE;
+    for page in pages.clone() {
+        // A different one of each, or a policy that interleaves would always pick the same node.
+        let offset = page * HUGE_PAGE + page * page_size() % HUGE_PAGE;
+        advise(segment, offset, page_size(), libc::MADV_POPULATE_WRITE);
+    }
+    pages
+}
+
+/// Asks for the [seeded](seed) `pages` to become huge, and returns whether they all did.
+pub(crate) fn collapse(segment: &Segment, pages: Range<usize>) -> bool {
+    pages.is_empty()
+        || advise(segment, pages.start * HUGE_PAGE, pages.len() * HUGE_PAGE, MADV_COLLAPSE)
+}
+
+fn advise(segment: &Segment, offset: usize, len: usize, advice: i32) -> bool {
+    // SAFETY: the range is mapped, and neither advice changes contents or addresses.
+    let call = |base: NonNull<u8>| unsafe { libc::madvise(base.as_ptr().cast(), len, advice) };
+    segment.range(offset, len).map(call) == Some(0)
 }
 
 /// Whether large blocks of shared memory get huge pages on this machine, as it is now.
 pub fn gives_huge_pages() -> bool {
     let policy = std::fs::read_to_string("/sys/kernel/mm/transparent_hugepage/shmem_enabled");
     let is_granted = |policy: String| !policy.contains("[never]") && !policy.contains("[deny]");
-    let trial = || Arena::new()?.segment(HUGE_PAGE)?.reserve_huge(0, HUGE_PAGE);
-    policy.is_ok_and(is_granted) || trial().unwrap_or(false)
+    let trial = Arena::new().and_then(|arena| arena.segment(HUGE_PAGE));
+    policy.is_ok_and(is_granted) || trial.is_ok_and(|it| collapse(&it, seed(&it, 0..HUGE_PAGE)))
 }

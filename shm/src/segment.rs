@@ -9,10 +9,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use bytemuck::{Pod, Zeroable};
 use rustix::fs::{FallocateFlags, fallocate, fstat};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
-use rustix::param::page_size;
 
 use crate::available::check_available;
-use crate::huge::{HUGE_PAGE, claim_addresses, collapse};
+use crate::huge::{self, HUGE_PAGE};
 
 /// Pages are reserved this much at a time, so that ranks that fill the machine together notice.
 const RESERVE_STEP: usize = 128 << 20;
@@ -51,7 +50,7 @@ impl Segment {
         }
         let (len, access) = (extent.len as usize, ProtFlags::READ | ProtFlags::WRITE);
         let (address, flags) = match len >= HUGE_PAGE {
-            true => (claim_addresses(len)?, MapFlags::SHARED | MapFlags::FIXED),
+            true => (huge::claim_addresses(len)?, MapFlags::SHARED | MapFlags::FIXED),
             false => (std::ptr::null_mut(), MapFlags::SHARED),
         };
         // SAFETY: nothing is replaced but the addresses just claimed.
@@ -87,32 +86,20 @@ impl Segment {
 
     /// Takes pages for a range now, from the caller's NUMA node, so that no later access can fail.
     pub fn reserve(&self, offset: usize, len: usize) -> io::Result<()> {
-        let (mut start, end, mut has_huge) = (offset, offset + len, true);
+        let (mut start, end, mut collapses) = (offset, offset + len, true);
         while start < end {
             check_available(end - start)?;
             let stop = end.min((start + 1).next_multiple_of(RESERVE_STEP));
+            let huge = huge::seed(self, start..stop);
             // After one refusal, more searching for huge pages would only take time.
-            has_huge = has_huge && self.reserve_huge(start, stop)?;
-            self.reserve_small(start, stop - start)?;
+            collapses = collapses && huge::collapse(self, huge);
+            let (at, step) = (self.extent.offset + start as u64, (stop - start) as u64);
+            rustix::io::retry_on_intr(|| {
+                fallocate(&self.file, FallocateFlags::KEEP_SIZE, at, step)
+            })?;
             start = stop;
         }
         Ok(())
-    }
-
-    /// Takes the huge pages that lie wholly between two offsets. Returns whether it got them all.
-    pub(crate) fn reserve_huge(&self, start: usize, end: usize) -> io::Result<bool> {
-        let pages = start.div_ceil(HUGE_PAGE)..end / HUGE_PAGE;
-        for page in pages.clone() {
-            // A different small page of each, or a policy that interleaves would pick one node.
-            self.reserve_small(page * HUGE_PAGE + page * page_size() % HUGE_PAGE, 1)?;
-        }
-        let base = self.base.as_ptr().wrapping_add(pages.start * HUGE_PAGE);
-        Ok(pages.is_empty() || collapse(base, pages.len() * HUGE_PAGE))
-    }
-
-    fn reserve_small(&self, offset: usize, len: usize) -> io::Result<()> {
-        let (mode, start) = (FallocateFlags::KEEP_SIZE, self.extent.offset + offset as u64);
-        Ok(rustix::io::retry_on_intr(|| fallocate(&self.file, mode, start, len as u64))?)
     }
 
     /// Returns the pages to the system, even if neighbours still map them.
