@@ -85,8 +85,8 @@ impl Connection {
         Ok(self.both.derive(self.both.group().include(&ranks)?).expect("this rank is a member"))
     }
 
-    /// Waits until both sides are done with each other, so that either job may end or fail without
-    /// harm to the other. Collective over both. Free the windows that they share first.
+    /// Waits until both sides are done with each other, so that either job may end while the other
+    /// goes on. Collective over both. Free the windows that they share first.
     pub fn disconnect(self) -> Result<()> {
         self.both.collective("a disconnect").barrier()?;
         self.both.runtime().for_each_engine(Engine::drain);

@@ -39,6 +39,12 @@ pub fn describe(report: &mut Report, settings: &Settings, cluster: bool) -> Opti
     if let Err(error) = settings.check_fabric(&limits.name) {
         report.error(error, "Until then, jobs on several nodes refuse to start.");
     }
+    if cluster && limits.device == "lo" {
+        report.error(
+            "the only network to be had is loopback, which no other host can reach",
+            "Bring up an interface, and check RMA_DEVICE and FI_TCP_IFACE.",
+        );
+    }
     list_limits(report, &limits);
     Some(limits)
 }
