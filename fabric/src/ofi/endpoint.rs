@@ -40,6 +40,8 @@ pub struct Endpoint {
     address: Vec<u8>,
     contacts: Vec<Contact>,
     peers: HashMap<Box<[u8]>, Peer>,
+    /// Receives that the provider has turned away, as cxi does during flow control.
+    deferred: Vec<(Local, u64)>,
     /// What the next poll reports besides completions.
     events: Vec<Event>,
     /// Whether the provider has turned work away since the last `arm`.
@@ -49,7 +51,7 @@ pub struct Endpoint {
 }
 
 // SAFETY: under `FI_THREAD_DOMAIN` any thread may use the objects, one at a time, and every
-// pointer here is to memory that the endpoint owns.
+// pointer here is to memory that the endpoint owns or has been lent.
 unsafe impl Send for Endpoint {}
 
 impl Endpoint {
@@ -81,6 +83,7 @@ impl Endpoint {
             attention: naps.then(Attention::default),
             contacts: Vec::new(),
             peers: HashMap::new(),
+            deferred: Vec::new(),
             events: Vec::new(),
             refused: false,
             guards_connect: provider.class == Class::OnRequest,
@@ -249,10 +252,20 @@ impl Fabric for Endpoint {
     unsafe fn post_receive(&mut self, buffer: Local, token: u64) -> Result<()> {
         // SAFETY: the caller's promise.
         let code = unsafe { self.requests.receive(self.objects.endpoint.get(), buffer, token) };
+        if code == -FI_EAGAIN {
+            self.deferred.push((buffer, token));
+            return Ok(());
+        }
         self.objects.library.check("fi_recv", code)
     }
 
     fn poll(&mut self, events: &mut Vec<Event>) -> Result<()> {
+        if !self.deferred.is_empty() {
+            for (buffer, token) in std::mem::take(&mut self.deferred) {
+                // SAFETY: the promise made when the buffer was first offered.
+                unsafe { self.post_receive(buffer, token) }?;
+            }
+        }
         let mut entries = [MaybeUninit::<fi_cq_msg_entry>::uninit(); BATCH];
         // SAFETY: the queue has this format, and there is room for `BATCH` entries.
         let count = unsafe {
@@ -299,7 +312,7 @@ impl Fabric for Endpoint {
             return Sleep::Busy;
         }
         // Nothing signals that a connection is up or a full queue has room.
-        match (self.objects.arm(), std::mem::take(&mut self.refused)) {
+        match (self.objects.arm(), std::mem::take(&mut self.refused) || !self.deferred.is_empty()) {
             (Sleep::Until(_), true) => Sleep::Briefly,
             (sleep, _) => sleep,
         }

@@ -199,10 +199,11 @@ impl Requests {
                         context,
                         data,
                     };
+                    // cxi returns the old value before the new one has reached memory, unless asked.
+                    let flags = FI_COMPLETION | FI_DELIVERY_COMPLETE;
                     if op == FI_SUM {
-                        call!(endpoint, atomic => readwritemsg(&message, result, desc, 1, FI_COMPLETION))
+                        call!(endpoint, atomic => readwritemsg(&message, result, desc, 1, flags))
                     } else {
-                        let flags = FI_COMPLETION;
                         call!(endpoint, atomic =>
                             compwritemsg(&message, compare, desc, 1, result, desc, 1, flags))
                     }

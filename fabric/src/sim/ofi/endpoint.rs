@@ -231,7 +231,9 @@ impl Endpoints {
         let endpoint = self.at(me);
         if let Err(what) = ticket.buffer.check(&endpoint.manners, &site[me].regions, LOCAL_WRITE) {
             return refuse(site, me, &what);
-        } else if endpoint.receives.len() == depth {
+        } else if endpoint.receives.len() == depth
+            || (endpoint.manners.defers_receives && site.one_in(8))
+        {
             return -FI_EAGAIN;
         }
         ticket.seal(endpoint.manners.mode, site.dice.u64(..));

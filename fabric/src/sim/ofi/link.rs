@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use super::endpoint::{Endpoints, Finished};
 use super::manners::Manners;
 use super::operation::{Action, Operation};
+use crate::Atomics;
 use crate::ofi::sys::*;
 use crate::sim::regions::{REMOTE_READ, REMOTE_WRITE};
 use crate::sim::site::{Site, StationId};
@@ -233,7 +234,10 @@ impl Turn<'_> {
                 return Ok(Some(place.load()));
             }
             Action::Atomic { .. } if work.bytes.is_some() => {
-                bus.end_atomic();
+                // An adapter's store may linger like any other.
+                if manners.atomics != Atomics::Adapter || work.level & FI_DELIVERY_COMPLETE != 0 {
+                    bus.end_atomic();
+                }
                 return Ok(work.bytes.take());
             }
             Action::Atomic { operand, compare } => {

@@ -42,6 +42,8 @@ pub struct Manners {
     /// a receive holds up everything behind it, and one error fails all the rest.
     pub connects: bool,
     pub honours_delivery: bool,
+    /// Whether it may refuse a receive for which it has room.
+    pub defers_receives: bool,
     /// Whether its wait descriptor fires whenever a poll is needed.
     pub wakes: bool,
 }
@@ -62,6 +64,7 @@ const SOFTWARE: Manners = Manners {
     wire_order: 0,
     connects: false,
     honours_delivery: true,
+    defers_receives: false,
     wakes: false,
 };
 
@@ -124,6 +127,7 @@ pub fn of(profile: Profile) -> Manners {
             pins_memory: true,
             offloads: true,
             atomics: Atomics::Adapter,
+            defers_receives: true,
             order: ATOMIC_ORDER | FI_ORDER_SAS | FI_ORDER_WAW,
             order_sizes: [0, 0, ANY],
             ..SOFTWARE
