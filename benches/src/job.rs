@@ -1,6 +1,7 @@
 //! The job that the benchmarks run in.
 
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use rma_core::{Protocol, Runtime, Settings, Stats, Team, bootstrap};
@@ -24,6 +25,7 @@ pub struct Dismissed;
 pub struct Job {
     runtime: Runtime,
     options: Arc<OnceLock<Options>>,
+    started: (Instant, Duration),
 }
 
 impl Job {
@@ -36,7 +38,7 @@ impl Job {
             rma_fabric::open(options)
         };
         let runtime = Runtime::start_on(settings, bootstrap::detect()?, Arc::new(open))?;
-        Ok(Self { runtime, options })
+        Ok(Self { runtime, options, started: (Instant::now(), time_queued()) })
     }
 
     /// All ranks.
@@ -62,6 +64,16 @@ impl Job {
         outcome.and(Err(Dismissed.into()))
     }
 
+    /// A warning, if this thread has had to wait for a core so often that times mean little.
+    pub fn crowding(&self) -> Option<String> {
+        let (start, queued) = self.started;
+        let percent =
+            100.0 * time_queued().saturating_sub(queued).div_duration_f64(start.elapsed());
+        (percent > 20.0).then(|| {
+            format!("The machine is busy: rank 0 waited for a core {percent:.0}% of the time. Measure again when it is idle.")
+        })
+    }
+
     /// Leaves the job. Collective.
     pub fn finish(self) -> Result<()> {
         Ok(self.runtime.finalize()?)
@@ -79,6 +91,12 @@ impl Job {
     pub(crate) fn fabric_options(&self) -> Result<&Options> {
         self.options.get().context("the job has not opened a network")
     }
+}
+
+/// How long this thread has been ready to run without running; zero if the kernel does not say.
+fn time_queued() -> Duration {
+    let counts = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
+    Duration::from_nanos(counts.split(' ').nth(1).and_then(|it| it.parse().ok()).unwrap_or(0))
 }
 
 /// Whether all ranks of `team` are on one node.

@@ -4,19 +4,20 @@ mod picture;
 mod survey;
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
-use rma_benches::osu::{self, Report};
+use anyhow::{Result, ensure};
+use rma_benches::osu::{self, Plan, Report};
 use rma_benches::{Dismissed, Job, compare, plot, workloads};
 use rma_core::{Settings, bootstrap};
 
 use self::picture::Picture;
-use crate::run::{own_ranks, relaunch};
+use crate::run::{own_ranks, relaunch, say};
 
 /// The arguments of `rma bench`.
 #[derive(clap::Args)]
+#[command(version, disable_version_flag = true)]
 #[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 pub struct Args {
     #[command(subcommand)]
@@ -32,6 +33,9 @@ pub struct Args {
     /// Also draw results that --json printed earlier; may be repeated
     #[arg(long, value_name = "FILE.json", requires = "plot")]
     overlay: Vec<PathBuf>,
+    /// Print the version
+    #[arg(short = 'v', long, action = clap::ArgAction::Version)]
+    version: (),
 }
 
 #[derive(clap::Subcommand)]
@@ -60,7 +64,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         None => benchmarks(&args),
         Some(Other::Survey(args)) => survey::run(&args),
         Some(Other::Compare { options, plot }) => {
-            anyhow::ensure!(!bootstrap::launched(), "start `rma bench compare` without a launcher");
+            ensure!(!bootstrap::launched(), "start `rma bench compare` without a launcher");
             let picture = plot.as_deref().map(Picture::prepare).transpose()?;
             let native = own_ranks(2, ["bench", "workloads"])?;
             let comparison = compare::run(&options, &native, &mut io::stdout())?;
@@ -98,9 +102,11 @@ fn benchmarks(args: &Args) -> Result<ExitCode> {
     in_job(|job, out| {
         // Only rank 0 need see the files.
         let files = job.on_first(|| {
-            let read =
-                |path: &PathBuf| Ok((path.display().to_string(), Report::read(path, &plans)?));
-            let earlier = args.overlay.iter().map(read).collect::<Result<Vec<_>>>()?;
+            let earlier = args
+                .overlay
+                .iter()
+                .map(|path| overlay(path, &plans))
+                .collect::<Result<Vec<_>>>()?;
             Ok((args.plot.as_deref().map(Picture::prepare).transpose()?, earlier))
         })?;
         let report = match args.json {
@@ -114,9 +120,20 @@ fn benchmarks(args: &Args) -> Result<ExitCode> {
             if let Some((Some(picture), earlier)) = files {
                 picture.save(&plot::by_size(&report, &earlier)?)?;
             }
-            anyhow::ensure!(report.is_valid(), "the validation failed");
+            if let Some(warning) = job.crowding() {
+                say(format_args!("{warning}"));
+            }
+            ensure!(report.is_valid(), "the validation failed");
             Ok(())
         })?;
         Ok(())
     })
+}
+
+/// Earlier results that have something to add to a plot of `plans`, with their name.
+fn overlay(path: &Path, plans: &[Plan]) -> Result<(String, Report)> {
+    let (name, report) = (path.display().to_string(), Report::read(path)?);
+    let is_run = |held: &Plan| plans.iter().any(|plan| plan.benchmark == held.benchmark);
+    ensure!(report.series.iter().any(|it| is_run(&it.plan)), "{name} has no benchmark of this run");
+    Ok((name, report))
 }

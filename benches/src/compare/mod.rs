@@ -80,13 +80,14 @@ fn goal(path: Path, memory: Memory) -> f64 {
 pub struct Comparison {
     /// Whether every mean reached its goal, with no workload below 0.9x.
     pub goals_met: bool,
+    workloads: Vec<&'static str>,
     panels: Vec<SpeedUps>,
 }
 
 impl Comparison {
     /// Every workload's speed-up, as SVG.
     pub fn plot(&self) -> Result<String> {
-        plot::speed_ups(&self.panels)
+        plot::speed_ups(&self.workloads, &self.panels)
     }
 }
 
@@ -104,7 +105,8 @@ pub fn run(options: &Options, native: &Command, out: &mut dyn Write) -> Result<C
     let heading = format!("Speed-up over the best peer, with {} as host", name(options.host));
     let columns = ["Path", "Window", "Mean", "Goal", "Worst", "On", "Verdict"];
     let mut summary = Table::new(heading, columns);
-    let mut comparison = Comparison { goals_met: true, panels: Vec::new() };
+    let mut comparison =
+        Comparison { goals_met: true, workloads: chosen.clone(), panels: Vec::new() };
     for &path in &options.path {
         let mut sets = Vec::new();
         for &memory in &options.flavor {

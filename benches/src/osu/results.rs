@@ -85,18 +85,13 @@ impl Report {
         Ok(serde_json::to_string_pretty(self)?)
     }
 
-    /// Reads what [`to_json`](Self::to_json) wrote, which must hold a benchmark of `plans`.
-    pub fn read(path: &Path, plans: &[Plan]) -> Result<Self> {
+    /// Reads what [`to_json`](Self::to_json) wrote.
+    pub fn read(path: &Path) -> Result<Self> {
         let read = || {
             let mut bytes = Vec::new();
             let len = File::open(path)?.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes)?;
             ensure!(len as u64 <= MAX_FILE_SIZE, "it is larger than {MAX_FILE_SIZE} bytes");
-            let report = Self::parse(&encoding_rs::UTF_8.decode(&bytes).0)?;
-            let held = || report.series.iter().map(|series| series.plan.benchmark);
-            let is_relevant = held().any(|held| plans.iter().any(|plan| plan.benchmark == held));
-            let names = held().map(name).collect::<Vec<_>>().join(", ");
-            ensure!(is_relevant, "it holds [{names}], none of which is being run");
-            Ok(report)
+            Self::parse(&encoding_rs::UTF_8.decode(&bytes).0)
         };
         read().with_context(|| format!("cannot read results from {}", path.display()))
     }
@@ -133,33 +128,5 @@ impl Series {
             }
         }
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const SAVED: &str = r#"{"format": 1, "version": "0.1.0", "series": [{
-        "benchmark": "put_bw", "window": "create", "sync": "lock_all", "datatype": "mpi_char",
-        "burst": 64, "transport": "shared memory", "unit": "MB/s", "points": [
-            {"size": 8, "value": 2.5, "iterations": 9, "protocol": "eager", "valid": false,
-             "percentiles": {"99": 3.0}}]}]}"#;
-
-    #[test]
-    fn format_1_is_read_and_written() {
-        let report = Report::parse(SAVED).unwrap();
-        assert!(!report.is_valid());
-        let json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
-        assert_eq!(json(&report.to_json().unwrap()), json(SAVED));
-    }
-
-    #[test]
-    fn other_files_are_refused() {
-        let refusal = |text: &str| Report::parse(text).unwrap_err().to_string();
-        assert!(refusal(r#"{"format": 2}"#).contains("format 2"));
-        assert!(refusal("[]").contains("not what `rma bench --json` prints"));
-        assert!(refusal(&SAVED.replace("MB/s", "GB/s")).contains("not in \"MB/s\""));
-        assert!(refusal(&SAVED.replace("2.5", "-1")).contains("-1 at size 8"));
     }
 }

@@ -1,11 +1,12 @@
 //! Epochs, windows, requests, notification and teams, each at a small and a large size.
 
 use anyhow::Result;
-use rma_core::Op;
-use rma_core::raw::Hints;
+use rma_core::dispatch::{Class, Table};
+use rma_core::{Axis, Hints, Op, Placement};
 
 use super::{SIZES, Survey, signals, windows};
-use crate::osu::SyncMode;
+use crate::job::shares_node;
+use crate::osu::{SyncMode, step};
 use crate::pattern::{Operation, Pattern, Turns};
 use crate::rig::{Flavor, Rig};
 use crate::table::size;
@@ -28,6 +29,7 @@ pub fn measure(survey: &mut Survey<'_>) -> Result<()> {
         })
     })?;
     word_atomics(survey)?;
+    Rig::with(pair, Flavor::Create, SIZES[1], |rig| thresholds(survey, rig))?;
     Rig::with(pair, Flavor::Dynamic, SIZES[1], |rig| {
         SIZES.into_iter().try_for_each(|bytes| {
             let trial = on_origin(pair, repeat(move || rig.attach_and_detach(bytes)));
@@ -74,6 +76,34 @@ fn word_atomics(survey: &mut Survey<'_>) -> Result<()> {
     rig.close()
 }
 
+/// Times operations just below and just above each size at which their protocol changes.
+fn thresholds(survey: &mut Survey<'_>, rig: &Rig) -> Result<()> {
+    let runtime = survey.team.runtime();
+    let table = match runtime.fabric().filter(|_| !shares_node(survey.team)) {
+        Some(limits) => Table::network(runtime.settings(), &limits),
+        None => Table::node(runtime.settings()),
+    };
+    let lasts = [table.eager_limit, table.rdma_threshold.saturating_sub(1)];
+    for below in lasts.map(|last| last / 8 * 8).into_iter().filter(|it| (8..SIZES[1]).contains(it))
+    {
+        for (verb, operation, class) in [
+            ("Put", Operation::Put, Class::Put),
+            ("Get", Operation::Get, Class::Get),
+            ("Sum", Operation::Accumulate, Class::Accumulate),
+        ] {
+            let [small, large] = [below, below + 8].map(|bytes| table.select(class, bytes, 1));
+            let trial = |bytes| step::trial(rig, Pattern::lone(operation, bytes), SyncMode::Flush);
+            if small != large {
+                let what =
+                    format!("{verb} + flush at the threshold of {large}, {}", size(below + 8));
+                let baseline = (&*format!("8 B less, {small}"), trial(below));
+                survey.beside((&what, trial(below + 8)), baseline, None)?;
+            }
+        }
+    }
+    Ok(())
+}
+
 fn requests(survey: &mut Survey<'_>, rig: &Rig, count: usize, bytes: usize) -> Result<()> {
     let (team, first) = (rig.team(), rig.contiguous(bytes));
     let mut requests = Vec::with_capacity(count);
@@ -100,5 +130,7 @@ fn teams(survey: &mut Survey<'_>) -> Result<()> {
         survey.alone(&what("Allreduce"), repeat(|| team.allreduce(&mut data, Op::Sum)), None)?;
     }
     survey.alone("Duplicate a team", repeat(|| team.duplicate()), None)?;
+    let grid = repeat(|| team.cartesian(&[Axis::periodic(0); 3], Placement::ByNode));
+    survey.alone("Make a Cartesian team", grid, None)?;
     survey.alone("Split a team", repeat(|| team.split(Some(0), 0)), None)
 }

@@ -8,6 +8,7 @@ mod reductions;
 mod sheet;
 mod signals;
 mod threads;
+mod typed;
 mod windows;
 
 use std::io::Write;
@@ -28,7 +29,7 @@ use crate::workloads::{self, Memory};
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {
     /// Measure only the rows whose name or section has all these words. The sections are goals,
-    /// workloads, features, layouts, reductions, threads and contention
+    /// workloads, features, typed, layouts, reductions, threads and contention
     #[arg(value_name = "WORD")]
     pub words: Vec<String>,
     /// Run everything, but too briefly for the figures to mean anything
@@ -54,10 +55,11 @@ pub type Counter = fn(&mut dyn FnMut()) -> u64;
 type Section = fn(&mut Survey<'_>) -> Result<()>;
 
 /// The sections for two ranks: a name, the length of a batch in µs, and the number of batches.
-const SECTIONS: [(&str, u64, usize, Section); 6] = [
+const SECTIONS: [(&str, u64, usize, Section); 7] = [
     ("Goals", 1000, 41, goals::measure),
     ("Workloads", 1000, 21, workloads),
     ("Features", 1000, 15, features::measure),
+    ("Typed", 1000, 15, typed::measure),
     ("Layouts", 1000, 11, layouts::measure),
     ("Reductions", 300, 7, reductions::measure),
     ("Threads", 20_000, 5, threads::measure),

@@ -1,5 +1,7 @@
 //! Measuring the protocols on either side of each limit.
 
+use std::time::Instant;
+
 use anyhow::Result;
 use rma_core::dispatch::Table;
 use rma_core::{Layout, Settings, Team};
@@ -12,7 +14,7 @@ use crate::pattern::Operation::{self, Accumulate, Get, GetAccumulate, Put};
 use crate::pattern::{Pattern, Turns};
 use crate::rig::{Flavor, Rig, Transfer};
 use crate::table::size;
-use crate::timing::{Effort, Trial, measure, on_origin};
+use crate::timing::{Effort, Trial, measure, on_origin, slowest};
 
 /// The largest operation or burst, which is also the benchmarks' largest size.
 const SPAN: usize = 4 << 20;
@@ -69,6 +71,7 @@ pub struct Search<'a> {
     /// With the limits found so far.
     pub settings: Settings,
     pub effort: Effort,
+    pub deadline: Instant,
 }
 
 impl Search<'_> {
@@ -85,7 +88,9 @@ impl Search<'_> {
         if limit != Limit::Eager && table.rdma_threshold == usize::MAX {
             return Ok("Not measured: rdma is not used.".into());
         }
-        let samples = self.sample(limit, &workloads)?;
+        let Some(samples) = self.sample(limit, &workloads)? else {
+            return Ok("Not measured: the time ran out.".into());
+        };
         let Some(largest) = samples.last() else {
             return Ok("Not measured: rdma starts beyond the sizes that are tuned.".into());
         };
@@ -97,7 +102,8 @@ impl Search<'_> {
         if let Some(chosen) = crossover::choose(&samples, current) {
             // The best of many noisy candidates flatters itself, so it has to win a second time.
             workloads.retain(|workload| crossover::is_between(workload.size, current, chosen));
-            if let Some(gain) = crossover::gain(&self.sample(limit, &workloads)?, current, chosen) {
+            let again = self.sample(limit, &workloads)?.unwrap_or_default();
+            if let Some(gain) = crossover::gain(&again, current, chosen) {
                 self.settings = self.moved(&self.settings, limit, chosen);
                 return Ok(format!("{finding} The sizes that change protocol gain {gain:.2}x."));
             }
@@ -119,8 +125,8 @@ impl Search<'_> {
         settings
     }
 
-    /// Times each workload under both protocols. Collective.
-    fn sample(&self, limit: Limit, workloads: &[Pattern]) -> Result<Vec<Sample>> {
+    /// Times each workload under both protocols, unless the deadline passes. Collective.
+    fn sample(&self, limit: Limit, workloads: &[Pattern]) -> Result<Option<Vec<Sample>>> {
         // These two choose within a protocol, which must then carry every size.
         let base = match limit {
             Limit::Eager => self.moved(&self.settings, Limit::Rdma, usize::MAX),
@@ -133,6 +139,9 @@ impl Search<'_> {
             let open = |team| Rig::open(team, Flavor::Create, SPAN, Default::default());
             let rigs = teams.iter().map(open).collect::<Result<Vec<_>>>()?;
             let sample = |&pattern: &Pattern| {
+                if slowest(self.pair, self.deadline.elapsed())? > 0.0 {
+                    return Ok(None);
+                }
                 let block = Layout::contiguous(pattern.size);
                 let blocks = block.strided(pattern.burst, 1, 2 * pattern.size as isize)?;
                 let trial = |rig| match (limit, pattern.turns) {
@@ -143,7 +152,11 @@ impl Search<'_> {
                 let mut trials: Vec<_> =
                     rigs.iter().map(|rig| served(rig.team(), trial(rig))).collect();
                 let timings = measure(self.pair, self.effort, &mut trials)?;
-                Ok(Sample { size: pattern.size, small: timings[0].nanos, large: timings[1].nanos })
+                Ok(Some(Sample {
+                    size: pattern.size,
+                    small: timings[0].nanos,
+                    large: timings[1].nanos,
+                }))
             };
             let samples = workloads.iter().map(sample).collect::<Result<_>>()?;
             rigs.into_iter().try_for_each(Rig::close)?;

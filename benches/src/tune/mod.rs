@@ -9,6 +9,7 @@ mod limits;
 mod variants;
 
 use std::io::Write;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use rma_core::raw::Hints;
@@ -24,7 +25,10 @@ use crate::osu::{SyncMode, name, step};
 use crate::pattern::{Operation, Pattern};
 use crate::rig::{Flavor, Rig};
 use crate::table::duration;
-use crate::timing::{Effort, Trial, measure, repeat};
+use crate::timing::{Effort, Timing, Trial, measure, repeat};
+
+/// Limits that have not been measured by then keep their defaults.
+const SEARCH_TIME: Duration = Duration::from_secs(45);
 
 /// The limits of each kind of peer, each after those that change what it separates.
 const NODE_LIMITS: &[Limit] = &[Limit::Eager, Limit::Rdma, Limit::Block];
@@ -60,6 +64,7 @@ pub fn run(job: &Job, quick: bool, progress: &mut dyn Write) -> Result<Tuning> {
         world: world.clone(),
         base: Settings { stats: false, ..untuned(given) },
         effort: if quick { Effort::Steps(1) } else { Effort::batches(500, 11) },
+        deadline: Instant::now() + SEARCH_TIME,
         tuning: Tuning { settings: untuned(&settings), notes: vec![(String::new(), heading)] },
         progress,
         done: 0,
@@ -67,6 +72,10 @@ pub fn run(job: &Job, quick: bool, progress: &mut dyn Write) -> Result<Tuning> {
     tuner.path(Path::Node)?;
     tuner.path(Path::Net)?;
     tuner.collectives()?;
+    if let Some(warning) = job.crowding() {
+        writeln!(tuner.progress, "{warning}")?;
+        tuner.tuning.notes.push((String::new(), warning));
+    }
     for entry in given.entries().iter().filter(|it| matches!(it.origin, Origin::Variable(_))) {
         if tuner.tuning.notes.iter().any(|note| note.0 == entry.key) {
             writeln!(tuner.progress, "Unset {}, which overrides any file.", entry.variable)?;
@@ -116,6 +125,7 @@ struct Tuner<'a> {
     /// The job's choice of fabric and device, with nothing tuned.
     base: Settings,
     effort: Effort,
+    deadline: Instant,
     tuning: Tuning,
     progress: &'a mut dyn Write,
     done: usize,
@@ -182,7 +192,7 @@ impl Tuner<'_> {
             .notes
             .push((String::new(), format!("Over {transport}{place}: 8-byte {fixed}.")));
         self.tuning.settings.tuned_for = fabric.as_ref().map(|limits| limits.name.clone());
-        Ok(Ok(Search { pair, fabric, settings, effort }))
+        Ok(Ok(Search { pair, fabric, settings, effort, deadline: self.deadline }))
     }
 
     fn collectives(&mut self) -> Result<()> {
@@ -205,7 +215,7 @@ impl Tuner<'_> {
         Ok(())
     }
 
-    /// The first of the named candidates, unless another is clearly faster.
+    /// The first of the named candidates, unless another is clearly faster twice.
     fn fastest(
         &mut self,
         key: &str,
@@ -213,17 +223,21 @@ impl Tuner<'_> {
         trial: fn(&Team) -> Trial<'_>,
     ) -> Result<Settings> {
         let (names, mut variants): (Vec<_>, Vec<_>) = candidates.into_iter().unzip();
-        let timings = with_variants(&self.world, &variants, |teams| {
+        let [first, second] = with_variants(&self.world, &variants, |teams| {
             let mut trials: Vec<_> = teams.iter().map(|team| served(team, trial(team))).collect();
-            measure(&self.world, self.effort, &mut trials)
+            let mut time = || measure(&self.world, self.effort, &mut trials);
+            Ok([time()?, time()?])
         })?;
-        let times = names.iter().zip(&timings);
+        let times = names.iter().zip(&second);
         let times: Vec<_> =
             times.map(|(name, t)| format!("{} with {name}", duration(t.nanos))).collect();
         self.record(key.into(), format!("Measured: {}.", times.join(", ")))?;
-        let cost =
-            |index: usize| timings[index].nanos * if index > 0 { TOLERATED_LOSS } else { 1.0 };
-        let best = (0..variants.len()).min_by(|&a, &b| cost(a).total_cmp(&cost(b)));
+        let wins = |timings: &[Timing], index: usize| {
+            timings[index].nanos * TOLERATED_LOSS < timings[0].nanos
+        };
+        let winners =
+            (1..variants.len()).filter(|&index| wins(&first, index) && wins(&second, index));
+        let best = winners.min_by(|&a, &b| second[a].nanos.total_cmp(&second[b].nanos));
         Ok(variants.swap_remove(best.unwrap_or(0)))
     }
 }

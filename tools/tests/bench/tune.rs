@@ -1,0 +1,41 @@
+//! `rma tune`.
+
+use rma_core::Settings;
+
+use crate::{Desk, TCP};
+
+const BAD: &str = "format_version = 1\nmax_pending = 77\n\
+    [node]\neager_limit = 3\n[net]\nrdma_threshold = 3\n";
+
+#[test]
+fn a_file_with_bad_limits_is_replaced_and_kept() {
+    let desk = Desk::new();
+    desk.write("tuning.toml", BAD);
+    let variables = [&TCP[1..], &[("RMA_TUNING", "tuning.toml")]].concat();
+    let output = desk.run("tune --quick -o tuning.toml", &variables);
+    let progress = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.success() && progress.contains("[9/9] allgather"), "{progress}");
+    assert_eq!(desk.read("tuning.toml.~1~"), BAD);
+
+    let mut settings = Settings::default();
+    settings.read_tuning(desk.0.path().join("tuning.toml")).unwrap();
+    assert_eq!(settings.max_pending, 77);
+    assert!(![settings.node.eager_limit, settings.net.rdma_threshold].contains(&Some(3)));
+    assert!(settings.tuned_for.unwrap().starts_with("ofi/"));
+    assert!(desk.read("tuning.toml").contains("# Measured: rendezvous "));
+
+    let tuned = [&TCP[..1], &variables].concat();
+    assert_eq!(
+        desk.output("bench get_latency -m 8:1M:512 -i 1 -c", &tuned).matches("passed").count(),
+        2
+    );
+}
+
+#[test]
+fn a_failure_leaves_the_file_alone() {
+    let desk = Desk::new();
+    desk.write("tuning.toml", BAD);
+    desk.refuses("run -n 1 RMA tune -o tuning.toml", "at least two ranks");
+    desk.refuses("tune -o absent/tuning.toml", "cannot write the tuning file");
+    assert_eq!(desk.read("tuning.toml"), BAD);
+}
