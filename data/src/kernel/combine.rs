@@ -2,6 +2,7 @@
 
 use std::hint::select_unpredictable;
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 use std::ptr;
 
 use super::copy_bytes;
@@ -77,12 +78,52 @@ macro_rules! arithmetic {
     };
 }
 
+/// Works in pieces of fixed sizes, each of which becomes a few vector instructions. A plain loop
+/// would test for overlap on every row, and finish short rows one element at a time.
 #[inline(always)]
-unsafe fn update<T>(target: *mut T, operand: *const T, count: usize, combine: impl Fn(T, T) -> T) {
-    for index in 0..count {
-        // SAFETY: the caller vouches for `count` elements.
-        unsafe {
-            let (target, operand) = (target.add(index), operand.add(index));
+unsafe fn update<T>(
+    target: *mut T,
+    operand: *const T,
+    count: usize,
+    combine: impl Fn(T, T) -> T + Copy,
+) {
+    let len = count * size_of::<T>();
+    // SAFETY: the pieces follow each other, hold whole elements and add up to the caller's.
+    unsafe {
+        let mut at = 0;
+        while len - at >= 128 {
+            piece::<T, 128>(target.byte_add(at), operand.byte_add(at), combine);
+            at += 128;
+            // No instruction, but it keeps the compiler from vectorising across pieces, by gathers.
+            std::arch::asm!("", options(nomem, nostack, preserves_flags));
+        }
+        macro_rules! rest {
+            ($($bytes:literal),*) => {$(
+                if const { $bytes >= size_of::<T>() } && len & $bytes != 0 {
+                    piece::<T, $bytes>(target.byte_add(at), operand.byte_add(at), combine);
+                    at += $bytes;
+                }
+            )*};
+        }
+        if at < len {
+            rest!(64, 32, 16, 8, 4, 2, 1);
+        }
+        debug_assert_eq!(at, len);
+    }
+}
+
+#[inline(always)]
+unsafe fn piece<T, const BYTES: usize>(
+    target: *mut T,
+    operand: *const T,
+    combine: impl Fn(T, T) -> T,
+) {
+    // SAFETY: the caller vouches for `BYTES` bytes of elements on both sides.
+    unsafe {
+        // Nothing overlaps a copy.
+        let copy = operand.cast::<MaybeUninit<[u8; BYTES]>>().read_unaligned();
+        for index in 0..BYTES / size_of::<T>() {
+            let (target, operand) = (target.add(index), copy.as_ptr().cast::<T>().add(index));
             target.write_unaligned(combine(target.read_unaligned(), operand.read_unaligned()));
         }
     }

@@ -71,23 +71,20 @@ impl Reduction {
         unsafe {
             if bytes == self.size() {
                 (self.0.loops.one)(target, operand);
+            } else if bytes < ALIGN_THRESHOLD || target.addr().is_multiple_of(CACHE_LINE) {
+                self.0.loops.rows.best()(target, 0, operand, 0, bytes, 1);
             } else {
-                self.apply_many(target, operand, bytes);
+                self.apply_aligning(target, operand, bytes);
             }
         }
     }
 
-    unsafe fn apply_many(self, target: *mut u8, operand: *const u8, bytes: usize) {
+    unsafe fn apply_aligning(self, target: *mut u8, operand: *const u8, bytes: usize) {
         let rows = self.0.loops.rows.best();
-        let mut head = 0;
-        if bytes >= ALIGN_THRESHOLD {
-            head = (target.addr().wrapping_neg() % CACHE_LINE) & !(self.size() - 1);
-        }
+        let head = (target.addr().wrapping_neg() % CACHE_LINE) & !(self.size() - 1);
         // SAFETY: the caller's elements are split in two at a boundary between elements.
         unsafe {
-            if head > 0 {
-                rows(target, 0, operand, 0, head, 1);
-            }
+            rows(target, 0, operand, 0, head, 1);
             rows(target.wrapping_add(head), 0, operand.wrapping_add(head), 0, bytes - head, 1);
         }
     }
@@ -234,8 +231,8 @@ const fn loops(op: Op, element: Element) -> Option<Loops> {
         };
     }
     macro_rules! pair {
-        ($type:ty) => {
-            only!(plain: MinLoc => Locate<$type, false>, MaxLoc => Locate<$type, true>)
+        ($build:ident: $type:ty) => {
+            only!($build: MinLoc => Locate<$type, false>, MaxLoc => Locate<$type, true>)
         };
     }
 
@@ -268,13 +265,13 @@ const fn loops(op: Op, element: Element) -> Option<Loops> {
         E::Complex64 => only!(vector: Sum => Sum<Complex<f64>>, Prod => Prod<Complex<f64>>),
         E::ComplexLongDouble => only!(plain: Sum => LongComplexSum, Prod => LongComplexProd),
         E::Complex128 => only!(plain: Sum => QuadComplexSum, Prod => QuadComplexProd),
-        E::FloatInt => pair!(scalar::FloatInt),
-        E::DoubleInt => pair!(scalar::DoubleInt),
-        E::LongInt => pair!(scalar::LongInt),
-        E::IntInt => pair!(scalar::IntInt),
-        E::ShortInt => pair!(scalar::ShortInt),
-        E::FloatFloat => pair!(scalar::FloatFloat),
-        E::DoubleDouble => pair!(scalar::DoubleDouble),
+        E::FloatInt => pair!(vector: scalar::FloatInt),
+        E::DoubleInt => pair!(plain: scalar::DoubleInt),
+        E::LongInt => pair!(plain: scalar::LongInt),
+        E::IntInt => pair!(vector: scalar::IntInt),
+        E::ShortInt => pair!(plain: scalar::ShortInt),
+        E::FloatFloat => pair!(vector: scalar::FloatFloat),
+        E::DoubleDouble => pair!(vector: scalar::DoubleDouble),
         E::LongDoubleInt => only!(plain: MinLoc => LongMinLoc, MaxLoc => LongMaxLoc),
     }
 }

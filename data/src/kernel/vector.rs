@@ -66,6 +66,7 @@ impl Versions {
 #[cfg(target_arch = "x86_64")]
 mod isa {
     use std::arch::is_x86_feature_detected as has;
+    use std::sync::atomic::{AtomicUsize, Ordering};
 
     use super::{RowLoop, RowsFn};
 
@@ -73,12 +74,20 @@ mod isa {
 
     #[inline]
     pub fn level() -> usize {
-        // Every CPU with these three has the foundation, which they imply.
-        if has!("avx512bw") && has!("avx512dq") && has!("avx512vl") {
-            2
-        } else {
-            usize::from(has!("avx2"))
+        static KNOWN: AtomicUsize = AtomicUsize::new(LEVELS);
+        match KNOWN.load(Ordering::Relaxed) {
+            level @ ..LEVELS => level,
+            _ => detect(&KNOWN),
         }
+    }
+
+    #[cold]
+    fn detect(known: &AtomicUsize) -> usize {
+        // Every CPU with these three has the foundation, which they imply.
+        let has_avx512 = has!("avx512bw") && has!("avx512dq") && has!("avx512vl");
+        let level = if has_avx512 { 2 } else { usize::from(has!("avx2")) };
+        known.store(level, Ordering::Relaxed);
+        level
     }
 
     macro_rules! version {

@@ -90,7 +90,7 @@ pub enum Order {
 /// An ordered sequence of byte blocks relative to a base address: MPI's derived datatype.
 ///
 /// A layout is normalised as it is built: unit dimensions vanish, neighbouring blocks merge, and a
-/// regular list becomes a stride. Contiguous and strided layouts and subarrays of up to five
+/// regular list becomes a stride. Contiguous and strided layouts and subarrays of up to four
 /// dimensions are built without allocating, and no layout allocates when cloned.
 ///
 /// Besides its blocks a layout has a lower bound and an extent, which place consecutive copies.
@@ -108,6 +108,9 @@ pub struct Layout {
     pattern: Pattern,
     bounds: Bounds,
 }
+
+// Anything larger is moved by a call to `memcpy`.
+const _: () = assert!(size_of::<Layout>() <= 128);
 
 impl Layout {
     /// How deeply irregular layouts may nest. Levels that normalise away do not count.
@@ -150,6 +153,7 @@ impl Layout {
 
     /// The box of `subsizes` elements at `starts` in an array of `sizes` elements, each a copy of
     /// this layout. Its bounds are those of the whole array.
+    #[inline]
     pub fn subarray(
         &self,
         sizes: &[usize],

@@ -7,7 +7,7 @@ use super::list::{List, ListBuilder};
 use super::{Result, Run, checked, clamp, run, scale};
 
 /// Loops held without allocating. More wrap the pattern in a list of one part.
-const INLINE_LOOPS: usize = 4;
+const INLINE_LOOPS: usize = 3;
 
 /// At least two copies of whatever lies inside.
 #[derive(Clone, Copy, Debug)]
