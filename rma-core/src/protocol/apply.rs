@@ -229,6 +229,34 @@ impl Site<'_> {
             match action {
                 Action::Put => copy(self.base, target.shape, source.base, source.shape),
                 Action::Get => copy(sink.base, sink.shape, self.base, target.shape),
+                Action::Accumulate(how) | Action::FetchAccumulate(how)
+                    if !self.words && self.is_worth_locking_whole(target.shape) =>
+                {
+                    let _held = self.hold(self.stripes_of(target.shape.span()));
+                    if action.fetches() {
+                        copy(sink.base, sink.shape, self.base, target.shape);
+                    }
+                    if how.op() != Op::NoOp {
+                        how.apply_shapes(self.base, target.shape, source.base, source.shape);
+                    }
+                }
+                Action::Accumulate(how)
+                    if !self.words && how.op() != Op::NoOp && is_fragmented(target.shape) =>
+                {
+                    let (size, stripes) =
+                        (target.shape.size(), self.stripes_of(target.shape.span()));
+                    let (mut into, mut from) = (target.shape.cursor(), source.shape.cursor());
+                    for done in (0..size).step_by(STRIPE) {
+                        let _held = self.hold(stripes);
+                        how.apply_next(
+                            self.base,
+                            &mut into,
+                            source.base,
+                            &mut from,
+                            STRIPE.min(size - done),
+                        );
+                    }
+                }
                 _ => {
                     let (runs, source) =
                         (runs(target.shape, STRIPE), Stream::new(source.base, source.shape));
@@ -236,6 +264,13 @@ impl Site<'_> {
                 }
             }
         }
+    }
+
+    /// Whether a shape is short enough for one turn, and spans no more locks than it has blocks.
+    #[inline]
+    fn is_worth_locking_whole(&self, shape: Shape) -> bool {
+        shape.size() <= STRIPE
+            && self.stripes_of(shape.span()).count_ones() as usize <= shape.block_count()
     }
 
     /// Carries out an action other than compare-and-swap on `runs`.
@@ -297,6 +332,14 @@ impl Site<'_> {
         members(mask).for_each(|stripe| self.stripes[stripe].lock(self.pid));
         Held { stripes: self.stripes, mask }
     }
+}
+
+/// Whether a shape has so many small, irregular blocks that finding the lock of each would take
+/// longer than updating it. It then takes the locks of its whole span, for one turn at a time.
+fn is_fragmented(shape: Shape) -> bool {
+    const SMALL_BLOCK: usize = 128;
+    let blocks = shape.block_count();
+    shape.as_run().is_none() && blocks >= STRIPES && shape.size() / blocks <= SMALL_BLOCK
 }
 
 const _: () = assert!(STRIPES == u32::BITS as usize);

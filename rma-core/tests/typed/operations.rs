@@ -93,6 +93,32 @@ fn layouts_apply_on_every_side() {
 }
 
 #[test]
+fn accumulates_through_unlike_layouts_lose_no_update() {
+    const ROUNDS: u64 = 20;
+    // Few blocks under one lock, many small ones under all, and one long stride.
+    let squares = |count: usize| (0..count).map(|index| index * index % 7 + 8 * index).collect();
+    let choices: [Vec<usize>; 3] =
+        [squares(40), squares(LARGE / 8), (0..LARGE).step_by(8).collect()];
+    everywhere(|team| {
+        let epoch = Window::<u64>::allocate(team, LARGE)?.into_passive()?;
+        let mut expected = vec![0; LARGE];
+        for indices in choices.iter().cycle().skip(team.rank()).take(choices.len()) {
+            let layout =
+                Layout::of::<u64>().indexed(indices.iter().map(|&it| (8 * it as isize, 1)))?;
+            let operands = pattern(0, indices.len());
+            (0..ROUNDS)
+                .try_for_each(|_| epoch.accumulate((0, Disp(0), &layout), &operands, Op::Sum))?;
+            for (&index, operand) in indices.iter().zip(operands) {
+                expected[index] += operand * ROUNDS * team.size() as u64;
+            }
+        }
+        epoch.flush(0).and(team.barrier())?;
+        assert!(team.rank() > 0 || epoch.local().iter().eq(expected));
+        epoch.free()
+    });
+}
+
+#[test]
 fn atomics_hand_out_each_ticket_once() {
     everywhere(|team| {
         let epoch = Window::<u32>::allocate(team, 2)?.into_passive()?;
