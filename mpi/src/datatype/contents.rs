@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::error::{Result, fail};
 use crate::host::*;
@@ -52,6 +52,7 @@ impl Envelope {
 }
 
 /// A constructor's arguments. Owns the handles that the host made for the datatypes among them.
+#[derive(Default)]
 pub struct Contents {
     integers: List<c_int>,
     addresses: List<isize>,
@@ -60,31 +61,36 @@ pub struct Contents {
 }
 
 impl Contents {
-    pub fn new(datatype: Datatype, envelope: Envelope) -> Result<Self> {
+    /// Fills empty contents. They are not returned, since moving them takes longer than the host does.
+    pub fn read(&mut self, datatype: Datatype, envelope: Envelope) -> Result<&Self> {
         let Envelope { combiner, integers, addresses, large, datatypes } = envelope;
-        let mut all = Self {
-            integers: smallvec![0; integers as usize],
-            addresses: smallvec![0; addresses as usize],
-            large: smallvec![0; large as usize],
-            datatypes: smallvec![Datatype::default(); datatypes as usize],
-        };
-        if combiner != MPI_COMBINER_NAMED {
-            let into = (all.integers.as_mut_ptr(), all.addresses.as_mut_ptr(), all.datatypes.as_mut_ptr());
-            // SAFETY: the arrays have the lengths of the envelope.
-            let code = unsafe {
-                cfg_select! {
-                    large_counts => {
-                        Type_get_contents_c(
-                            datatype, integers, addresses, large, datatypes,
-                            into.0, into.1, all.large.as_mut_ptr(), into.2,
-                        )
-                    }
-                    _ => { Type_get_contents(datatype, integers, addresses, datatypes, into.0, into.1, into.2) }
+        if combiner == MPI_COMBINER_NAMED {
+            return Ok(self);
+        }
+        let lengths = [integers, addresses, large, datatypes].map(|length| length as usize);
+        self.integers.reserve(lengths[0]);
+        self.addresses.reserve(lengths[1]);
+        self.large.reserve(lengths[2]);
+        self.datatypes.reserve(lengths[3]);
+        let into = (self.integers.as_mut_ptr(), self.addresses.as_mut_ptr(), self.datatypes.as_mut_ptr());
+        // SAFETY: the arrays have room for the lengths of the envelope, and the host fills them.
+        unsafe {
+            let code = cfg_select! {
+                large_counts => {
+                    Type_get_contents_c(
+                        datatype, integers, addresses, large, datatypes,
+                        into.0, into.1, self.large.as_mut_ptr(), into.2,
+                    )
                 }
+                _ => { Type_get_contents(datatype, integers, addresses, datatypes, into.0, into.1, into.2) }
             };
             code.check()?;
+            self.integers.set_len(lengths[0]);
+            self.addresses.set_len(lengths[1]);
+            self.large.set_len(lengths[2]);
+            self.datatypes.set_len(lengths[3]);
         }
-        Ok(all)
+        Ok(self)
     }
 
     pub fn datatypes(&self) -> &[Datatype] {
@@ -127,20 +133,26 @@ impl<'a> Arguments<'a> {
     }
 
     /// The next `n` lengths.
-    pub fn counts(&mut self, n: usize) -> List<usize> {
-        match &mut self.large {
-            Some(large) => take(large, n).iter().map(|&count| count as usize).collect(),
-            None => self.integers(n).iter().map(|&count| count as usize).collect(),
-        }
+    #[inline]
+    pub fn counts(&mut self, n: usize) -> impl Iterator<Item = usize> + use<'a> {
+        let (large, integers) = match &mut self.large {
+            Some(large) => (take(large, n), &[][..]),
+            None => (&[][..], self.integers(n)),
+        };
+        large.iter().map(|&count| count as usize).chain(integers.iter().map(|&count| count as usize))
+    }
+
+    /// The next length.
+    #[inline]
+    pub fn count(&mut self) -> usize {
+        self.counts(1).next().expect("one was taken")
     }
 
     /// The next `n` displacements in bytes. With a `unit`, the constructor took multiples of it.
-    pub fn offsets(&mut self, n: usize, unit: Option<isize>) -> List<isize> {
-        let scaled = |offset: isize| offset.saturating_mul(unit.unwrap_or(1));
-        match (&mut self.large, unit) {
-            (Some(large), _) => take(large, n).iter().map(|&offset| scaled(offset as isize)).collect(),
-            (None, Some(_)) => self.integers(n).iter().map(|&offset| scaled(offset as isize)).collect(),
-            (None, None) => take(&mut self.addresses, n).into(),
-        }
+    #[inline]
+    pub fn offsets(&mut self, n: usize, unit: Option<isize>) -> impl Iterator<Item = isize> + use<'a> {
+        let as_counts = if self.large.is_some() || unit.is_some() { n } else { 0 };
+        let scaled = move |offset: usize| (offset as isize).saturating_mul(unit.unwrap_or(1));
+        self.counts(as_counts).map(scaled).chain(take(&mut self.addresses, n - as_counts).iter().copied())
     }
 }

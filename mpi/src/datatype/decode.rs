@@ -1,116 +1,135 @@
 //! Rebuilding a datatype as a layout, constructor by constructor.
 
 use std::ffi::c_int;
+use std::sync::Arc;
 
 use rma_core::{Layout, Order};
 
 use super::Content;
-use super::contents::{Arguments, Contents, Envelope};
+use super::contents::{Arguments, Contents, Envelope, List};
 use super::predefined::{Predefined, known};
 use crate::error::{Result, fail};
 use crate::host::*;
 
 /// Everything that operations need to know of a datatype.
 pub struct Decoded {
-    pub layout: Layout,
+    pub layout: Arc<Layout>,
     /// For types made of pairs such as `MPI_DOUBLE_INT`: the layout of whole C structs.
-    pub padded: Option<Layout>,
+    pub padded: Option<Arc<Layout>>,
     pub content: Content,
 }
 
 impl Decoded {
     pub fn new(datatype: Datatype) -> Result<Self> {
         let mut decoder = Decoder { padded: false, has_padding: false };
-        let (layout, content) = decoder.decode(datatype)?;
+        let (layout, content) = decoder.share(datatype)?;
         decoder.padded = true;
-        let padded = if decoder.has_padding { Some(decoder.decode(datatype)?.0) } else { None };
+        let padded = if decoder.has_padding { Some(decoder.share(datatype)?.0) } else { None };
         Ok(Self { layout, padded, content })
     }
 }
 
+/// Builds each layout in one place. Some programs make a datatype for every operation, and returning
+/// layouts through the levels would cost them more than building them does.
 struct Decoder {
     padded: bool,
     has_padding: bool,
 }
 
 impl Decoder {
-    fn decode(&mut self, datatype: Datatype) -> Result<(Layout, Content)> {
+    fn share(&mut self, datatype: Datatype) -> Result<(Arc<Layout>, Content)> {
+        let mut layout = Layout::contiguous(0);
+        self.decode(datatype, &mut layout).map(|content| (Arc::new(layout), content))
+    }
+
+    #[inline]
+    fn decode(&mut self, datatype: Datatype, layout: &mut Layout) -> Result<Content> {
         let predefined = match known(datatype) {
             Some(known) => known,
             None => match Envelope::of(datatype)? {
                 envelope if envelope.is_predefined() => Predefined::of(datatype, envelope)?,
-                envelope => return self.derived(datatype, envelope),
+                envelope => return self.derived(datatype, envelope, layout),
             },
         };
         self.has_padding |= predefined.gapless_size == 0;
-        Ok((predefined.layout(datatype, self.padded)?, predefined.content))
+        *layout = match predefined.gapless_size {
+            0 => predefined.layout_with_gaps(datatype, self.padded)?,
+            size => Layout::contiguous(size.into()),
+        };
+        Ok(predefined.content)
     }
 
-    fn derived(&mut self, datatype: Datatype, envelope: Envelope) -> Result<(Layout, Content)> {
-        let contents = Contents::new(datatype, envelope)?;
-        let (layout, content) = if envelope.combiner == MPI_COMBINER_STRUCT {
-            self.structure(&contents)?
+    fn derived(&mut self, datatype: Datatype, envelope: Envelope, layout: &mut Layout) -> Result<Content> {
+        let mut contents = Contents::default();
+        let contents = contents.read(datatype, envelope)?;
+        let content = if envelope.combiner == MPI_COMBINER_STRUCT {
+            self.structure(contents, layout)?
         } else {
-            let (inner, content) = self.decode(contents.datatypes()[0])?;
-            (construct(envelope.combiner, inner, contents.arguments())?, content)
+            let content = self.decode(contents.datatypes()[0], layout)?;
+            construct(envelope.combiner, layout, contents.arguments()).map(|()| content)?
         };
         // The host's bounds settle alignment padding, markers and resizing alike.
         let mut lower_bound = 0;
         let extent = output(|extent| Type_get_extent_x(datatype, &mut lower_bound, extent))?;
-        let content = if layout.size() == 0 { Content::Nothing } else { content };
-        Ok((layout.resized(lower_bound as isize, extent as isize)?, content))
+        let (lower_bound, extent) = (lower_bound as isize, extent as isize);
+        if (layout.lower_bound(), layout.extent()) != (lower_bound, extent) {
+            *layout = layout.resized(lower_bound, extent)?;
+        }
+        Ok(if layout.size() == 0 { Content::Nothing } else { content })
     }
 
-    fn structure(&mut self, contents: &Contents) -> Result<(Layout, Content)> {
+    fn structure(&mut self, contents: &Contents, layout: &mut Layout) -> Result<Content> {
         let mut arguments = contents.arguments();
-        let count = arguments.counts(1)[0];
-        let (lengths, offsets) = (arguments.counts(count), arguments.offsets(count, None));
+        let count = arguments.count();
+        let places = arguments.counts(count).zip(arguments.offsets(count, None));
         let mut members = Vec::with_capacity(count);
         let mut content = Content::Nothing;
-        for (i, &member) in contents.datatypes().iter().enumerate().filter(|&(i, _)| lengths[i] > 0) {
-            let (layout, inner) = self.decode(member)?;
-            content = content.and(inner);
-            members.push((offsets[i], lengths[i], layout));
+        for ((length, offset), &member) in places.zip(contents.datatypes()).filter(|((length, _), _)| *length > 0) {
+            content = content.and(self.decode(member, layout)?);
+            members.push((offset, length, layout.clone()));
         }
-        Ok((Layout::nested(members)?, content))
+        *layout = Layout::nested(members)?;
+        Ok(content)
     }
 }
 
 /// Applies a constructor that takes one datatype.
-fn construct(combiner: c_int, inner: Layout, mut arguments: Arguments) -> Result<Layout> {
+fn construct(combiner: c_int, layout: &mut Layout, mut arguments: Arguments) -> Result<()> {
     let in_extents = matches!(combiner, MPI_COMBINER_VECTOR | MPI_COMBINER_INDEXED | MPI_COMBINER_INDEXED_BLOCK);
-    let unit = in_extents.then(|| inner.extent());
-    Ok(match combiner {
-        MPI_COMBINER_DUP | MPI_COMBINER_RESIZED => inner,
-        MPI_COMBINER_CONTIGUOUS => inner.repeat(arguments.counts(1)[0])?,
+    let unit = in_extents.then(|| layout.extent());
+    *layout = match combiner {
+        MPI_COMBINER_DUP | MPI_COMBINER_RESIZED => return Ok(()),
+        MPI_COMBINER_CONTIGUOUS => layout.repeat(arguments.count())?,
         MPI_COMBINER_VECTOR | MPI_COMBINER_HVECTOR => {
-            let counts = arguments.counts(2);
-            inner.strided(counts[0], counts[1], arguments.offsets(1, unit)[0])?
+            let (count, length) = (arguments.count(), arguments.count());
+            layout.strided(count, length, arguments.offsets(1, unit).next().expect("one was taken"))?
         }
         MPI_COMBINER_INDEXED | MPI_COMBINER_HINDEXED => {
-            let count = arguments.counts(1)[0];
+            let count = arguments.count();
             let lengths = arguments.counts(count);
-            inner.indexed(arguments.offsets(count, unit).into_iter().zip(lengths))?
+            layout.indexed(arguments.offsets(count, unit).zip(lengths))?
         }
         MPI_COMBINER_INDEXED_BLOCK | MPI_COMBINER_HINDEXED_BLOCK => {
-            let counts = arguments.counts(2);
-            inner.indexed(arguments.offsets(counts[0], unit).into_iter().map(|offset| (offset, counts[1])))?
+            let (count, length) = (arguments.count(), arguments.count());
+            layout.indexed(arguments.offsets(count, unit).map(|offset| (offset, length)))?
         }
         MPI_COMBINER_SUBARRAY => {
             let n = arguments.integers(1)[0] as usize;
-            let counts = arguments.counts(3 * n);
+            let mut counts = List::new();
+            counts.extend(arguments.counts(3 * n));
             let order = if arguments.integers(1)[0] == MPI_ORDER_C { Order::RowMajor } else { Order::ColumnMajor };
-            inner.subarray(&counts[..n], &counts[n..2 * n], &counts[2 * n..], order)?
+            layout.subarray(&counts[..n], &counts[n..2 * n], &counts[2 * n..], order)?
         }
-        MPI_COMBINER_DARRAY => distributed(inner, arguments)?,
+        MPI_COMBINER_DARRAY => distributed(layout.clone(), arguments)?,
         _ => fail!(MPI_ERR_TYPE, "the datatype has the unknown combiner {combiner}"),
-    })
+    };
+    Ok(())
 }
 
 /// One process's part of a distributed array. Every distribution is cyclic with some block length.
 fn distributed(mut layout: Layout, mut arguments: Arguments) -> Result<Layout> {
     let (rank, n) = (arguments.integers(2)[1] as usize, arguments.integers(1)[0] as usize);
-    let sizes = arguments.counts(n);
+    let sizes = Vec::from_iter(arguments.counts(n));
     let [distributions, blocks, grid] = [n; 3].map(|n| arguments.integers(n));
     let row_major = arguments.integers(1)[0] == MPI_ORDER_C;
     for fastest_first in 0..n {

@@ -4,8 +4,11 @@ mod contents;
 mod decode;
 mod predefined;
 
-use std::collections::BTreeMap;
+use std::borrow::Borrow;
+use std::collections::HashMap;
+use std::sync::Arc;
 
+use foldhash::fast::FixedState;
 pub use predefined::{Family, operator, predefined_element, register_operators};
 use rma_core::{Element, Layout, Op, Shape};
 
@@ -18,8 +21,9 @@ use crate::host::*;
 /// Datatypes that operations have used and the program has not freed since.
 ///
 /// Hosts give one handle to several owners, any of whom may free theirs while another thread uses
-/// the type, so this map has a lock and hands out copies.
-static DECODED: Guarded<BTreeMap<Datatype, Decoded>> = Guarded::new(BTreeMap::new());
+/// the type, so this map has a lock and hands out shared layouts.
+static DECODED: Guarded<HashMap<Datatype, Decoded, FixedState>> =
+    Guarded::new(HashMap::with_hasher(FixedState::with_seed(0)));
 
 export! {
     // Every language's binding frees types through one of these two names.
@@ -107,7 +111,7 @@ impl Data {
     }
 
     #[inline]
-    fn items(self, choose: fn(&Decoded) -> &Layout) -> Result<Items> {
+    fn items(self, choose: fn(&Decoded) -> &Arc<Layout>) -> Result<Items> {
         let Self { count, datatype } = self;
         if let Some((bytes, Some(element))) = self.gapless() {
             return Ok(Items { extent: Extent::Bytes(bytes), content: Content::Numbers(element) });
@@ -119,7 +123,11 @@ impl Data {
         };
         let repeated = |decoded: &Decoded| {
             let one = choose(decoded);
-            Ok(Items::new(if count == 1 { one.clone() } else { one.repeat(count)? }, decoded.content))
+            Ok(if count == 1 {
+                Items::new(one.clone(), decoded.content)
+            } else {
+                Items::new(one.repeat(count)?, decoded.content)
+            })
         };
         DECODED.with(|known| known.get(&datatype).map(repeated)).unwrap_or_else(|| {
             // Decoding frees handles, which can run the program's callbacks: no lock may be held.
@@ -141,14 +149,15 @@ pub struct Items {
 #[derive(Clone)]
 enum Extent {
     Bytes(usize),
-    Layout(Layout),
+    Layout(Arc<Layout>),
 }
 
 impl Items {
-    fn new(layout: Layout, content: Content) -> Self {
-        let extent = match layout.as_contiguous() {
-            Some(0) => Extent::Bytes(layout.size()),
-            _ => Extent::Layout(layout),
+    #[inline]
+    fn new(layout: impl Borrow<Layout> + Into<Arc<Layout>>, content: Content) -> Self {
+        let extent = match layout.borrow().as_contiguous() {
+            Some(0) => Extent::Bytes(layout.borrow().size()),
+            _ => Extent::Layout(layout.into()),
         };
         Self { extent, content }
     }

@@ -104,10 +104,9 @@ impl Predefined {
         Ok(described)
     }
 
-    /// The type's bytes; if `padded`, together with the padding of a pair.
-    pub fn layout(self, datatype: Datatype, padded: bool) -> Result<Layout> {
+    /// The bytes of a type that is not gapless; if `padded`, together with the padding of a pair.
+    pub fn layout_with_gaps(self, datatype: Datatype, padded: bool) -> Result<Layout> {
         match self.content {
-            _ if self.gapless_size > 0 => Ok(Layout::contiguous(self.gapless_size.into())),
             Content::Nothing => Ok(Layout::contiguous(0)),
             Content::Numbers(element) if padded => Ok(Layout::contiguous(element.size())),
             _ => pair_layout(datatype),
@@ -117,12 +116,12 @@ impl Predefined {
 
 /// Of Fortran's two kinds of 16-byte real, a compiler selects C's if that is precise enough.
 fn fits_long_double(datatype: Datatype, envelope: Envelope) -> Result<bool> {
-    Ok(Contents::new(datatype, envelope)?.arguments().integers(1)[0] <= LDBL_DIG)
+    Ok(Contents::default().read(datatype, envelope)?.arguments().integers(1)[0] <= LDBL_DIG)
 }
 
 /// The value at the start of a C struct and the index that ends it.
 fn pair_layout(datatype: Datatype) -> Result<Layout> {
-    let index = match Contents::new(datatype, Envelope::of(datatype)?)?.datatypes() {
+    let index = match Contents::default().read(datatype, Envelope::of(datatype)?)?.datatypes() {
         &[_, index] => output(|size| Type_size_x(index, size))? as usize,
         _ => size_of::<c_int>(),
     };

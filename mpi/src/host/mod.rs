@@ -39,7 +39,7 @@ pub trait Handle: Copy + Default + Eq {
 macro_rules! handles {
     ($($name:ident = $c_type:literal),*) => {$(
         #[doc = concat!("`", $c_type, "`.")]
-        #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+        #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[repr(transparent)]
         pub struct $name(RawHandle);
 
