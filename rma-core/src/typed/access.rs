@@ -11,7 +11,7 @@ use super::operand::Operand;
 use super::target::Ranks;
 use super::view::freeze;
 use super::{AnyRank, Disp, OneRank, Position, Request, Sink, Source, Target, View, Window};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::raw;
 
 /// The operations of an open epoch. Every epoch dereferences to it, so a function that takes an
@@ -128,7 +128,7 @@ impl<'env, T: Pod, R: Ranks> Access<'env, T, R> {
         sink: S,
     ) -> Result<Request<'_, S::Memory>> {
         let sink = Operand::new(sink)?;
-        let target = target.resolve(self.ranks, sink.shape.size());
+        let target = self.resolve(&target, sink.shape.size())?;
         // SAFETY: the sink is writable, and is the request's or outlives `'env`.
         self.read(
             sink,
@@ -208,6 +208,20 @@ impl<'env, T: Pod, R: Ranks> Access<'env, T, R> {
         }
     }
 
+    /// Keeps a lock's operations to its own rank, the only one that its scopes wait for.
+    #[inline(always)]
+    pub(super) fn resolve<'t>(
+        &self,
+        target: &'t impl Target<T, R>,
+        size: usize,
+    ) -> Result<raw::Target<'t>> {
+        let target = target.resolve(self.ranks, size);
+        match self.ranks.only() {
+            Some(locked) if locked != target.rank => Err(not_locked(target.rank, locked)),
+            _ => Ok(target),
+        }
+    }
+
     /// The same epoch, for a caller that will wait for what is started through it.
     #[inline(always)]
     fn with_env<'inner>(&self) -> Access<'inner, T, R> {
@@ -232,10 +246,17 @@ impl<'env, T: Pod, R: Ranks> Access<'env, T, R> {
         struct Guard<'a>(&'a raw::Access, Option<usize>);
 
         impl Drop for Guard<'_> {
-            #[cold]
+            /// Inlined, so that the guard stays in registers.
+            #[inline(always)]
             fn drop(&mut self) {
-                let _ = self.0.release_buffers(self.1);
+                settle(self.0, self.1);
             }
+        }
+
+        #[cold]
+        #[inline(never)]
+        fn settle(raw: &raw::Access, rank: Option<usize>) {
+            let _ = raw.release_buffers(rank);
         }
 
         let guard = Guard(self.raw(), self.ranks.only());
@@ -253,7 +274,7 @@ impl<'env, T: Pod, R: Ranks> Access<'env, T, R> {
         issue: impl FnOnce(&raw::Access, raw::Source, raw::Target) -> Result<raw::Request>,
     ) -> Result<Request<'_, S::Memory>> {
         let source = Operand::new(source)?;
-        let target = target.resolve(self.ranks, source.shape.size());
+        let target = self.resolve(&target, source.shape.size())?;
         let request = self.settling_on_panic(
             #[inline(always)]
             || issue(self.raw(), source.source(), target),
@@ -277,6 +298,11 @@ impl<'env, T: Pod, R: Ranks> Access<'env, T, R> {
         // SAFETY: an operand's memory is initialised.
         Ok(unsafe { Request::new(self.raw(), request, sink.into_memory()) })
     }
+}
+
+#[cold]
+fn not_locked(rank: usize, locked: usize) -> Error {
+    Error::epoch(format!("a lock on rank {locked} gives no access to rank {rank}"))
 }
 
 impl<T: Pod> Access<'_, T, AnyRank> {

@@ -102,7 +102,7 @@ impl<'env, T: Scalar, R: Ranks> Access<'env, T, R> {
         op: Op,
     ) -> Result<Request<'_, S::Memory>> {
         let (source, sink) = (Operand::new(source)?, Operand::new(sink)?);
-        let (from, target) = (source.source(), target.resolve(self.ranks, sink.shape.size()));
+        let (from, target) = (source.source(), self.resolve(&target, sink.shape.size())?);
         self.read(
             sink,
             #[inline(always)]
@@ -170,7 +170,7 @@ impl<'env, T: Scalar, R: Ranks> Access<'env, T, R> {
                 );
             }
         };
-        let raw::Target { rank, disp, .. } = position.resolve(self.ranks, size);
+        let raw::Target { rank, disp, .. } = self.resolve(&position, size)?;
         self.read(
             sink,
             #[inline(always)]

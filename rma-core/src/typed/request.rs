@@ -57,10 +57,12 @@ impl<'a, M> Request<'a, M> {
 
     #[inline(always)]
     fn finish(&self) -> Result<()> {
-        if self.request.is_done() {
-            return Ok(());
+        #[inline(never)]
+        fn wait(access: &raw::Access, request: raw::Request) -> Result<()> {
+            access.wait_request(request)
         }
-        self.access.wait_request(self.request)
+
+        if self.request.is_done() { Ok(()) } else { wait(self.access, self.request) }
     }
 
     /// Waits for every request, and gives their buffers in order.

@@ -48,6 +48,19 @@ fn a_refused_call_names_its_cause_and_writes_nothing() {
 }
 
 #[test]
+fn a_lock_cannot_borrow_the_epoch_of_another() {
+    job(2, 1, Profile::Tcp, |team| {
+        let window = Window::<u64>::dynamic(team)?;
+        let addresses = team.allgather(&[window.attach(vec![5])?.address()])?;
+        let locks = [window.lock_shared(0)?, window.lock_shared(1)?];
+        assert_fails(locks[0].get_one(addresses[1]), "a lock on rank 0 gives no access to rank 1");
+        assert_eq!(locks[1].get_one(addresses[1])?, 5);
+        drop(locks);
+        window.free()
+    });
+}
+
+#[test]
 fn a_view_checks_its_bounds() {
     job(1, 1, Profile::Tcp, |team| {
         let window = Window::create(team, pattern(0, 4))?;
