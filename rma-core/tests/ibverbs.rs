@@ -20,8 +20,7 @@ fn on_two_nodes(seed: u64, body: impl Fn(&Runtime, &dyn Fn() -> Counts) -> Resul
         let open: OpenFabric = Arc::new(move |options| {
             shared.open(options).inspect(|fabric| _ = opened.set(fabric.address().to_vec()))
         });
-        let mut settings = Settings::default();
-        settings.ranks_per_node = Some(1);
+        let settings = Settings { ranks_per_node: Some(1), ..Settings::default() };
         let runtime = Runtime::start_on(settings, bootstrap, open)?;
         body(&runtime, &|| network.counts_of(address.wait()))?;
         runtime.finalize()
