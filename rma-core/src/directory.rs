@@ -3,9 +3,11 @@
 //! Groups hold *process indices*, which are local to a runtime: the ranks of its own job come
 //! first, and processes of other jobs follow in the order met.
 
+use std::fmt::Display;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
 use foldhash::HashMap;
@@ -117,6 +119,7 @@ pub(crate) struct Directory {
     pub job: Job,
     /// This process's index.
     pub me: u32,
+    stall_warning: Duration,
     bootstrap: Mutex<Box<dyn Bootstrap>>,
     known: SpinLock<Known>,
 }
@@ -129,9 +132,15 @@ struct Known {
 }
 
 impl Directory {
-    pub fn new(job: Job, bootstrap: Box<dyn Bootstrap>) -> Self {
+    pub fn new(job: Job, bootstrap: Box<dyn Bootstrap>, stall_warning: Duration) -> Self {
         let me = bootstrap.rank() as u32;
-        Self { job, me, bootstrap: Mutex::new(bootstrap), known: SpinLock::default() }
+        Self {
+            job,
+            me,
+            stall_warning,
+            bootstrap: Mutex::new(bootstrap),
+            known: SpinLock::default(),
+        }
     }
 
     pub fn bootstrap(&self) -> MutexGuard<'_, Box<dyn Bootstrap>> {
@@ -180,15 +189,37 @@ impl Directory {
         self.known.lock().neighbours.retain(stays);
     }
 
+    /// Says what this rank waits for, if that has lasted suspiciously long. Returns whether it has.
+    pub fn report_stall(&self, waited: Duration, what: impl Display) -> bool {
+        let is_long = !self.stall_warning.is_zero() && waited >= self.stall_warning;
+        if is_long {
+            let (me, seconds) = (self.job.id(self.me).rank, waited.as_secs_f64());
+            let line = format!("rma: rank {me} has waited {seconds:.1} s for {what}\n");
+            eprint!("{line}");
+        }
+        is_long
+    }
+
+    /// Reports, once, a neighbour that does not come to its door.
+    pub fn first_contact(&self, card: &Card) -> impl FnMut(Duration) {
+        let (rank, mut warned) = (card.id.rank, false);
+        move |waited| {
+            let what = format_args!("a first answer from rank {rank} on this node");
+            warned = warned || self.report_stall(waited, what);
+        }
+    }
+
     /// The process on this host that `card` describes.
     pub fn neighbour(&self, card: &Card) -> Result<Arc<Neighbour>> {
         if let Some(neighbour) = self.known.lock().neighbours.get(&card.id) {
             return Ok(neighbour.clone());
         }
-        let neighbour = Neighbour::visit(card.mailbox).map_err(|cause| match cause.kind() {
-            io::ErrorKind::ConnectionRefused => card.id.lost(ENDED),
-            _ => Error::system("reach a rank on this node", cause),
-        })?;
+        let neighbour = Neighbour::visit(card.mailbox, self.first_contact(card)).map_err(
+            |cause| match cause.kind() {
+                io::ErrorKind::ConnectionRefused => card.id.lost(ENDED),
+                _ => Error::system("reach a rank on this node", cause),
+            },
+        )?;
         Ok(self.known.lock().neighbours.entry(card.id).or_insert(Arc::new(neighbour)).clone())
     }
 }

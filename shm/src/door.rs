@@ -8,7 +8,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut, pod_read_unaligned};
 use rustix::io::{Errno, retry_on_intr};
@@ -21,6 +21,7 @@ use rustix::net::{
 use rustix::process::getuid;
 
 use crate::segment::Extent;
+use crate::spin::has_ended;
 
 /// The longest introduction that a visitor may bring.
 const INTRODUCTION: usize = 512;
@@ -48,6 +49,7 @@ pub fn host_key() -> io::Result<u64> {
 pub struct Address {
     name: u64,
     secret: [u64; 2],
+    pid: u64,
 }
 
 impl Address {
@@ -55,10 +57,12 @@ impl Address {
         Ok(SocketAddrUnix::new_abstract_name(format!("rma-{:016x}", self.name).as_bytes())?)
     }
 
-    /// Whether the mailbox has closed. A stopped process keeps its mailbox open.
+    /// Whether the mailbox has closed, or its process has ended and left it to a forked child, who
+    /// will not answer. A stopped process keeps its mailbox open.
     pub fn is_closed(&self) -> bool {
         let knock = || io::Result::Ok(connect(socket()?, &self.socket_address()?)?);
-        knock().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+        has_ended(self.pid as i32)
+            || knock().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
     }
 }
 
@@ -121,7 +125,8 @@ pub(crate) struct Door {
 
 impl Door {
     pub fn open() -> io::Result<Self> {
-        let door = Self { socket: socket()?, address: random() };
+        let address = Address { pid: std::process::id().into(), ..random() };
+        let door = Self { socket: socket()?, address };
         bind(&door.socket, &door.address.socket_address()?)?;
         Ok(door)
     }
@@ -170,9 +175,10 @@ pub(crate) fn visit(
     address: &Address,
     ring_capacity: usize,
     introduction: &[u8],
+    waiting: &mut dyn FnMut(Duration),
 ) -> io::Result<Welcome> {
     assert!(introduction.len() <= INTRODUCTION);
-    let socket = socket()?;
+    let (socket, began) = (socket()?, Instant::now());
     connect(&socket, &address.socket_address()?)?;
     set_socket_timeout(&socket, Timeout::Recv, Some(Duration::from_millis(250)))?;
     let request = Request { secret: address.secret, ring_capacity: ring_capacity as u64 };
@@ -184,7 +190,7 @@ pub(crate) fn visit(
             Ok(Some(delivery)) => break delivery,
             Ok(None) => return Err(io::Error::other("the mailbox belongs to another user")),
             Err(Errno::AGAIN) if address.is_closed() => return Err(Errno::CONNREFUSED.into()),
-            Err(Errno::AGAIN | Errno::INTR) => {}
+            Err(Errno::AGAIN | Errno::INTR) => waiting(began.elapsed()),
             Err(error) => return Err(error.into()),
         }
     };
@@ -194,4 +200,19 @@ pub(crate) fn visit(
     // The kernel drops descriptors that do not fit the limit on open files.
     let [file, doorbell] = delivery.files.try_into().map_err(|_| Errno::MFILE)?;
     Ok(Welcome { extent: answer.extent, pid: delivery.pid, file, doorbell })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_door_that_has_outlived_its_process_is_not_waited_at() {
+        let mut owner = std::process::Command::new("true").spawn().unwrap();
+        owner.wait().unwrap();
+        let door = Door::open().unwrap();
+        let address = Address { pid: owner.id().into(), ..door.address };
+        let refusal = visit(&address, 0, &[], &mut |_| panic!("it waits")).err().unwrap();
+        assert_eq!(refusal.kind(), io::ErrorKind::ConnectionRefused);
+    }
 }

@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use foldhash::HashMap;
 
@@ -12,7 +13,7 @@ use crate::door::{Address, visit};
 use crate::mailbox::Presence;
 use crate::segment::Segment;
 use crate::slots::Sender;
-use crate::spin::{SpinLock, has_ended};
+use crate::spin::SpinLock;
 
 /// How many mappings that nobody uses are kept, so that a new small window maps nothing.
 const IDLE_MAPPINGS: usize = 16;
@@ -35,8 +36,9 @@ struct Mappings {
 
 impl Neighbour {
     /// Visits the mailbox at `address`. Fails with `ConnectionRefused` if its process has gone.
-    pub fn visit(address: Address) -> io::Result<Self> {
-        let welcome = visit(&address, 0, &[])?;
+    /// While it is stopped, `waiting` is told a few times a second for how long.
+    pub fn visit(address: Address, mut waiting: impl FnMut(Duration)) -> io::Result<Self> {
+        let welcome = visit(&address, 0, &[], &mut waiting)?;
         let file = Arc::new(welcome.file);
         let presence = Presence::new(Segment::map(&file, welcome.extent)?, welcome.doorbell)?;
         Ok(Self {
@@ -57,12 +59,18 @@ impl Neighbour {
 
     /// Whether the process has ended, even if a child that it forked keeps its mailbox open.
     pub fn has_ended(&self) -> bool {
-        has_ended(self.pid) || self.address.is_closed()
+        self.address.is_closed()
     }
 
-    /// Opens a ring to the neighbour. `capacity` is a power of two.
-    pub fn open_ring(&self, capacity: usize, introduction: &[u8]) -> io::Result<Sender> {
-        let extent = visit(&self.address, capacity, introduction)?.extent;
+    /// Opens a ring to the neighbour. `capacity` is a power of two, and `waiting` is as for
+    /// [`visit`](Self::visit).
+    pub fn open_ring(
+        &self,
+        capacity: usize,
+        introduction: &[u8],
+        mut waiting: impl FnMut(Duration),
+    ) -> io::Result<Sender> {
+        let extent = visit(&self.address, capacity, introduction, &mut waiting)?.extent;
         Sender::new(Segment::map(&self.file, extent)?, capacity)
     }
 

@@ -16,7 +16,7 @@ fn a_neighbour_maps_a_block_and_no_more() {
     let (arena, mailbox) = open();
     let base = arena.allocate(Layout::new::<u64>()).unwrap().as_ptr();
     let place = arena.find(base, 8).unwrap().place();
-    let neighbour = Neighbour::visit(mailbox.address()).unwrap();
+    let neighbour = Neighbour::visit(mailbox.address(), drop).unwrap();
     let view = neighbour.map(place, 8).unwrap();
     assert_ne!(view.base(), base);
     // SAFETY: both pointers name the same eight allocated bytes.
@@ -31,8 +31,8 @@ fn a_neighbour_maps_a_block_and_no_more() {
 #[test]
 fn a_ring_carries_messages_of_every_length_around_many_wraps() {
     let (_arena, mailbox) = open();
-    let neighbour = Neighbour::visit(mailbox.address()).unwrap();
-    let mut sender = neighbour.open_ring(4096, b"hello").unwrap();
+    let neighbour = Neighbour::visit(mailbox.address(), drop).unwrap();
+    let mut sender = neighbour.open_ring(4096, b"hello", drop).unwrap();
     let mut arrival = mailbox.take_arrivals().pop().unwrap();
     assert_eq!(arrival.introduction, b"hello");
     let mut received = 0;
@@ -53,11 +53,11 @@ fn a_ring_carries_messages_of_every_length_around_many_wraps() {
 fn a_closed_mailbox_is_noticed() {
     let (_arena, mailbox) = open();
     let address = mailbox.address();
-    let neighbour = Neighbour::visit(address).unwrap();
+    let neighbour = Neighbour::visit(address, drop).unwrap();
     assert!(!neighbour.has_ended());
     drop(mailbox);
     assert!(neighbour.has_ended());
-    assert_eq!(Neighbour::visit(address).err().unwrap().kind(), ErrorKind::ConnectionRefused);
+    assert_eq!(Neighbour::visit(address, drop).err().unwrap().kind(), ErrorKind::ConnectionRefused);
 }
 
 #[test]

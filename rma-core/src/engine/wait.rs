@@ -220,15 +220,11 @@ impl Vigil<'_> {
                 }
             }
         }
-        let limit = self.engine.settings().stall_warning;
-        if !limit.is_zero() && waited >= limit && !std::mem::replace(&mut self.warned, true) {
-            let Wait { what, scope, from, .. } = self.wait;
-            let (me, seconds) = (self.engine.card().id.rank, waited.as_secs_f64());
-            let from = from.map(|rank| format!(" from rank {rank}")).unwrap_or_default();
-            let line =
-                format!("rma: rank {me} has waited {seconds:.1} s for {what}{from} in {scope}\n");
-            eprint!("{line}");
-        }
+        let Wait { what, scope, from, .. } = self.wait;
+        let from = from.map(|rank| format!(" from rank {rank}")).unwrap_or_default();
+        let (directory, what) =
+            (&self.engine.commons.directory, format_args!("{what}{from} in {scope}"));
+        self.warned = self.warned || directory.report_stall(waited, what);
         None
     }
 }

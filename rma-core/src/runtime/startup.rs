@@ -29,7 +29,7 @@ pub(super) fn join(
     let (key, hosts) = split_word(&summary)?;
     let hosts = pod_collect_to_vec(hosts);
     let job = Job { key, hosts, first_rank, ranks_per_node: settings.ranks_per_node };
-    let directory = Arc::new(Directory::new(job, bootstrap));
+    let directory = Arc::new(Directory::new(job, bootstrap, settings.stall_warning));
 
     let (engines, report) = match start_engine(settings, &directory, open) {
         Ok((engines, fabric)) => (Some(engines), Ok(fabric.into_bytes())),

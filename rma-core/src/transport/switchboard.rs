@@ -102,7 +102,8 @@ impl Switchboard {
 
     fn open_ring(&self, card: &Card) -> Result<RingWire> {
         let neighbour = self.directory.neighbour(card)?;
-        let sender = neighbour.open_ring(self.ring_capacity, bytes_of(&self.card));
+        let waiting = self.directory.first_contact(card);
+        let sender = neighbour.open_ring(self.ring_capacity, bytes_of(&self.card), waiting);
         let sender = sender.map_err(|cause| Error::system("open a ring to it", cause))?;
         Ok(RingWire { sender, neighbour, polls_seen: 0, asks: false })
     }
