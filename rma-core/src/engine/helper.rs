@@ -71,7 +71,9 @@ impl Engine {
         while !stop.load(Ordering::Relaxed) {
             let attended = presence.has_polled(&mut polls_seen);
             let Some(mut state) = self.state.try_lock() else {
-                presence.await_doorbell(None, Some(if attended { TICK } else { LINGER }));
+                // If the holder has lost its core, asking again and again only keeps it from one.
+                let nap = (last_activity.elapsed() / 4).clamp(LINGER, TICK);
+                presence.await_doorbell(None, Some(if attended { TICK } else { nap }));
                 continue;
             };
             // A software provider serves reads and writes inside a poll, with no event to show.
