@@ -85,6 +85,10 @@ pub(crate) struct Footprint {
 
 impl Footprint {
     pub fn measure() -> Outcome<Self> {
+        // What malloc keeps of freed blocks is no leak.
+        #[cfg(target_env = "gnu")]
+        // SAFETY: the call has no preconditions.
+        let _ = unsafe { libc::malloc_trim(0) };
         Ok(Self {
             resident: memory_field("/proc/self/status", "VmRSS")?,
             descriptors: fs::read_dir("/proc/self/fd")?.count(),

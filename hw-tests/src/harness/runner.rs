@@ -1,6 +1,7 @@
 //! Selects cases, runs them and reports.
 
 use std::fmt;
+use std::io::Write;
 use std::time::{Duration, Instant};
 
 use rma_core::Op;
@@ -64,7 +65,8 @@ impl Suite {
         let mut summary = Summary::default();
         let say = |line: fmt::Arguments<'_>| {
             if job.rank == 0 {
-                println!("{line}");
+                // A reader that has seen enough, such as `head`, is no failure.
+                let _ = writeln!(std::io::stdout(), "{line}");
             }
         };
         if self.list {

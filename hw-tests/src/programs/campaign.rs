@@ -18,6 +18,9 @@ const BATCH: u64 = 64;
 /// Thresholds beyond this are there to turn a protocol off.
 const LARGEST: usize = 1 << 20;
 
+/// The most blocks that one operation may have to send one by one.
+const BLOCKS: usize = 256;
+
 /// Timing decides whether most faults show, so a shrunk program gets several chances.
 const ATTEMPTS: usize = 5;
 
@@ -108,7 +111,10 @@ fn thresholds(job: &Job) -> Outcome<Vec<usize>> {
     sizes[10] = fabric.map_or(0, |limits| limits.inline_size);
     // Adapters may differ, but the programs must not.
     job.team.broadcast(&mut sizes, 0)?;
-    Ok(sizes.into_iter().filter(|size| (2..=LARGEST).contains(size)).collect())
+    // A transfer that is cut into thousands of blocks takes long and shows no more than hundreds.
+    let block = [sizes[2], sizes[7]].into_iter().filter(|&size| size > 0).fold(LARGEST, usize::min);
+    let largest = LARGEST.min(BLOCKS * block);
+    Ok(sizes.into_iter().filter(|size| (2..=largest).contains(size)).chain([64]).collect())
 }
 
 fn explore(job: &Job, watchdog: &Watchdog, seeds: Range<u64>) -> Outcome {

@@ -144,7 +144,9 @@ impl Generator<'_> {
             0 => 0,
             1..=4 => 1,
             5..=8 if !small => {
-                let threshold = pick(&mut self.rng, self.thresholds) / self.format.size();
+                // The smaller of two, since large ones cost most of the time.
+                let [one, other] = [(); 2].map(|()| pick(&mut self.rng, self.thresholds));
+                let threshold = one.min(other) / self.format.size();
                 // Headers share a message with the data, so some sizes fall a little short.
                 let short = pick(&mut self.rng, &[0, 1, 2, 64 / self.format.size()]);
                 (threshold + 1).saturating_sub(self.rng.usize(..=short))

@@ -1,5 +1,6 @@
 //! Tests that a user's cluster cannot run: on a simulated fabric, with faults, and at scale.
 
+mod intruders;
 mod kills;
 mod scale;
 mod simulation;
@@ -17,6 +18,8 @@ pub enum Trial {
     Workload(workload::Workload),
     /// Start jobs, kill a process of each, and check how they end
     Kills(kills::Kills),
+    /// Approach this process as another user and as another job; needs root
+    Intruders,
     /// Measure memory, connections and messages for each rank
     Scale(scale::Scale),
 }
@@ -28,6 +31,7 @@ impl Trial {
             Self::Sim(simulation) => simulation.run(),
             Self::Workload(workload) => workload.run(),
             Self::Kills(kills) => kills.run(),
+            Self::Intruders => intruders::run(),
             Self::Scale(scale) => scale.run(),
         }
     }

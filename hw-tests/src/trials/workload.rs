@@ -14,9 +14,6 @@ use rustix::process::{Signal, getpid, kill_process};
 use crate::harness::{Fixture, Issue, Mode, View, at};
 use crate::{Failure, Flavor, Job, Outcome};
 
-/// The round in which the victim runs its command: by then all connections are up.
-const FATEFUL_ROUND: u64 = 2;
-
 const NONE: Assert = Assert::empty();
 
 /// What the ranks are doing when the fault strikes.
@@ -59,6 +56,9 @@ pub struct Workload {
     /// A shell command that the victim runs in the middle of a round
     #[arg(long, value_name = "COMMAND")]
     harm: Option<String>,
+    /// In which round it does so; 0 is before its first contact with another rank
+    #[arg(long, default_value_t = 2)]
+    round: u64,
     /// Kill this process so long after its start
     #[arg(long, value_name = "MICROSECONDS")]
     die_after: Option<u64>,
@@ -81,6 +81,7 @@ impl Workload {
 
     fn repeat(&self, job: &Job) -> Outcome {
         const LARGE: usize = 300 << 10;
+        self.suffer(job, 0)?;
         let window = job.window(8 + LARGE)?;
         let (one, large) = (window.buffer(&[1_u64]), window.zeroed(LARGE));
         for number in 1..=self.rounds {
@@ -93,6 +94,15 @@ impl Workload {
             job.team.barrier()?;
         }
         window.free()
+    }
+
+    fn suffer(&self, job: &Job, round: u64) -> Outcome {
+        let is_due = job.rank == self.victim && round == self.round;
+        let Some(harm) = self.harm.as_ref().filter(|_| is_due) else { return Ok(()) };
+        match Command::new("sh").args(["-c", harm]).status()?.success() {
+            true => Ok(()),
+            false => Err(Failure::new(format!("`{harm}` failed"))),
+        }
     }
 }
 
@@ -185,11 +195,6 @@ impl Round<'_> {
     }
 
     fn suffer(&self) -> Outcome {
-        let is_due = self.job.rank == self.workload.victim && self.number == FATEFUL_ROUND;
-        let Some(harm) = self.workload.harm.as_ref().filter(|_| is_due) else { return Ok(()) };
-        match Command::new("sh").args(["-c", harm]).status()?.success() {
-            true => Ok(()),
-            false => Err(Failure::new(format!("`{harm}` failed"))),
-        }
+        self.workload.suffer(self.job, self.number)
     }
 }
