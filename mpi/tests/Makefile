@@ -1,13 +1,8 @@
 # Builds the test programs in the current directory, which holds librma_mpi.so:
-#     make -f mpi/tests/Makefile MPICC=mpicc MPIFC=mpifort
+#     make -f mpi/tests/Makefile MPICC=mpicc MPIFC=mpifort PROGRAM...
 VPATH := $(dir $(MAKEFILE_LIST))
-CFLAGS := -Wall -Werror -Wno-deprecated-declarations -pthread
+CFLAGS := -Wall -Werror -Wno-deprecated-declarations -pthread $(LDFLAGS)
 CASES := startup.c windows.c epochs.c operations.c datatypes.c progress.c errors.c
-
-all: c fortran
-c: cases threads linked fatal
-fortran: use-mpi use-mpi-f08
-.PHONY: all c fortran
 
 cases: $(CASES) harness.c harness.h
 	$(MPICC) $(CFLAGS) -DTHREAD_LEVEL=MPI_THREAD_SINGLE $(filter %.c,$^) -o $@
@@ -17,7 +12,6 @@ linked: startup.c harness.c harness.h librma_mpi.so
 	$(MPICC) $(CFLAGS) -DTHREAD_LEVEL=MPI_THREAD_FUNNELED $(filter %.c,$^) -L. -Wl,-rpath,$(CURDIR) -lrma_mpi -o $@
 sessions fatal: %: %.c
 	$(MPICC) $(CFLAGS) $< -o $@
-use-mpi: bindings.F90
-	$(MPIFC) -w $< -o $@
-use-mpi-f08: bindings.F90
-	$(MPIFC) -DF08 $< -o $@
+use-mpi-f08: FFLAGS := -DF08
+use-mpi use-mpi-f08: bindings.F90
+	mkdir -p $@.modules && $(MPIFC) $(FFLAGS) -w -J$@.modules $< -o $@

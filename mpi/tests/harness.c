@@ -110,6 +110,14 @@ static void run(const Case *c) {
     }
 }
 
+static uint64_t hash_environment(void) {
+    extern char **environ;
+    uint64_t hash = 0;
+    for (char **entry = environ; *entry; entry++)
+        for (const char *c = *entry; *c; c++) hash = hash * 31 + *c;
+    return hash;
+}
+
 int main(int argc, char **argv) {
     int level, passed = 0;
     MPI_Init_thread(&argc, &argv, THREAD_LEVEL, &level);
@@ -118,6 +126,7 @@ int main(int argc, char **argv) {
     CHECK(level >= THREAD_LEVEL && ranks >= 2 && ranks <= MAX_RANKS);
     left = (rank + ranks - 1) % ranks;
     right = (rank + 1) % ranks;
+    uint64_t environment = hash_environment();
 
     for (const Case *c = cases; c < cases + case_count; c++) {
         if (argc > 1 && !strstr(c->name, argv[1])) continue;
@@ -126,6 +135,7 @@ int main(int argc, char **argv) {
         passed++;
     }
     CHECK(passed > 0);
+    CHECK(hash_environment() == environment);
     MPI_Finalize();
     if (rank == 0) printf("%d cases passed\n", passed);
     return 0;

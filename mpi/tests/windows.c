@@ -36,6 +36,10 @@ WINDOW_CASE(predefined_attributes_and_the_group) {
     CHECK_EQUAL(*(int *)attribute(w->win, MPI_WIN_CREATE_FLAVOR), flavors[w->flavor]);
     CHECK_EQUAL(*(int *)attribute(w->win, MPI_WIN_MODEL), MPI_WIN_UNIFIED);
 
+#ifndef MPI_ABI_VERSION
+    CHECK(MPI_Win_f2c(MPI_Win_c2f(w->win)) == w->win);
+#endif
+
     MPI_Group group, world;
     int likeness;
     MPI_Win_get_group(w->win, &group);
