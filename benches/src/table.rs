@@ -37,7 +37,9 @@ impl fmt::Display for Table {
         let is_used = |&index: &usize| self.column(index).skip(1).any(|cell| !cell.is_empty());
         for index in (0..self.rows[0].len()).filter(is_used) {
             let width = self.column(index).map(|cell| cell.chars().count()).fold(3, usize::max);
-            let is_worded = |cell: &str| cell.len() > 16 || cell.starts_with(char::is_lowercase);
+            let is_worded = |cell: &str| {
+                cell.len() > 16 || cell.starts_with(char::is_lowercase) || cell == verdict(false)
+            };
             let is_figure = index > 0 && !self.column(index).skip(1).any(is_worded);
             for (line, cell) in lines.iter_mut().zip(self.column(index)) {
                 *line += &match is_figure {

@@ -156,11 +156,15 @@ fn tabulate(heading: &str, heat: &Heat, workloads: &[&'static str]) -> (Table, V
     let caveat = if settled { "" } else { "; they kept moving, so run it again" };
     let heading = format!("{heading} (cores {distance:.0} ns apart{caveat})");
     let names = entries.iter().map(|(contender, _)| contender.name);
-    let mut table = Table::new(heading, ["Workload"].into_iter().chain(names).chain(["Speed-up"]));
+    let mut table = Table::new(
+        heading,
+        ["Workload"].into_iter().chain(names).chain(["Speed-up", "Rust over MPI"]),
+    );
 
     let mut speed_ups = Vec::new();
     for &workload in workloads {
         let (mut cells, mut best, mut engine) = (vec![workload.to_owned()], None, f64::INFINITY);
+        let mut native = f64::INFINITY;
         for (contender, samples) in entries {
             let time = samples::summarise(samples, workload, *distance);
             cells.push(match time {
@@ -171,11 +175,15 @@ fn tabulate(heading: &str, heat: &Heat, workloads: &[&'static str]) -> (Table, V
             match (contender.role, time.filter(|time| time.is_finite())) {
                 (Role::Peer(_), Some(time)) => best = Some(time.min(best.unwrap_or(time))),
                 (Role::Preloaded(_), Some(time)) => engine = time,
-                _ => {}
+                (Role::Native, Some(time)) => native = time,
+                (_, None) => {}
             }
         }
         let speed_up = best.map(|best| best / engine);
-        table.push(cells.into_iter().chain(speed_up.map(times)));
+        let ratios = [speed_up, Some(engine / native).filter(|ratio| ratio.is_normal())];
+        table.push(
+            cells.into_iter().chain(ratios.map(|ratio| ratio.map(times).unwrap_or_default())),
+        );
         speed_ups.extend(speed_up.map(|speed_up| (workload, speed_up)));
     }
     (table, speed_ups)
@@ -203,6 +211,7 @@ mod tests {
         let (table, speed_ups) = tabulate("", &heat, &["a", "b", "c", "d"]);
         assert_eq!(speed_ups, [("a", 5.0), ("b", 500.0), ("c", 0.0)]);
         assert_eq!(table.to_string().matches("WRONG").count(), 2);
+        assert!(table.to_string().contains("5.00x |         8.00x |"), "{table}");
 
         let (mean, worst) = mean_and_worst(&speed_ups[..2]).unwrap();
         assert_eq!((digits(mean), worst), ("10.0".into(), ("a", 5.0)));

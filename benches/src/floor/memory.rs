@@ -136,6 +136,32 @@ impl Memory {
     }
 }
 
+/// The loops that put and add packed doubles to the peer's `blocks`, each a byte offset and a
+/// count, as one would write them by hand. `None` unless the peer's memory is mapped.
+pub fn block_loops<'a>(
+    rig: &'a Rig,
+    blocks: &'a [(usize, usize)],
+) -> Result<Option<[Trial<'a>; 2]>> {
+    let Some(target) = rig.mapped()? else { return Ok(None) };
+    let packed = rig.source().part(0, blocks.iter().map(|block| 8 * block.1).sum());
+    blocks.iter().for_each(|&(offset, count)| _ = target.part(offset, 8 * count));
+    let walk = move |adds: bool| {
+        let mut from = packed.base().cast::<f64>();
+        for &(offset, count) in blocks {
+            let to = target.base().wrapping_add(offset).cast::<f64>();
+            // SAFETY: `part` has checked every block on both sides, and nothing is in flight.
+            unsafe {
+                for to in (0..count).map(|index| to.add(index)) {
+                    to.write_unaligned(if adds { to.read_unaligned() + *from } else { *from });
+                    from = from.add(1);
+                }
+            }
+        }
+        fence(SeqCst);
+    };
+    Ok(Some([bare(move || walk(false)), bare(move || walk(true))]))
+}
+
 fn bare<'a, T>(step: impl Fn() -> T + 'a) -> Trial<'a> {
     Box::new(move |steps| time(steps, || Ok::<_, Infallible>(step())))
 }

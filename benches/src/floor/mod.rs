@@ -6,6 +6,7 @@ mod wire;
 use anyhow::Result;
 use rma_core::Team;
 
+pub use self::memory::block_loops;
 use crate::job::{Job, shares_node};
 use crate::pattern::{Operation, Pattern, Turns};
 use crate::rig::Rig;

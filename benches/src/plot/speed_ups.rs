@@ -48,6 +48,7 @@ fn chart(
         .bold_line_style(GRID)
         .label_style((FONT, 14))
         .x_desc("Speed-up over the best MPI")
+        .x_labels(40)
         .x_label_formatter(&|&value| tick(value, "x"))
         .y_labels(rows.len() + 2)
         .y_label_formatter(&|&row| rows.get(row as usize).unwrap_or(&"").to_string())

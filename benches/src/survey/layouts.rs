@@ -4,6 +4,7 @@ use anyhow::Result;
 use rma_core::{Element, Layout, Op, Order};
 
 use super::Survey;
+use crate::floor::block_loops;
 use crate::osu::step::exchanged;
 use crate::rig::{Extent, Flavor, Rig, Transfer};
 use crate::table::size;
@@ -39,6 +40,7 @@ pub fn measure(survey: &mut Survey<'_>) -> Result<()> {
                 let what = format!("{name} on both sides");
                 operations(survey, rig, &what, rig.transfer(layout, layout), layout.size())?;
             }
+            [16, 100_000].into_iter().try_for_each(|count| beside_loops(survey, rig, count))?;
             [8, 4 << 10, 1 << 20].into_iter().try_for_each(|bytes| {
                 let what = format!("{}, unaligned on both sides", size(bytes));
                 operations(survey, rig, &what, rig.contiguous(bytes).shifted(1, 3), bytes)
@@ -48,6 +50,18 @@ pub fn measure(survey: &mut Survey<'_>) -> Result<()> {
     survey.alone("Build a 3-D subarray", on_origin(pair, building(|| cube(48))), None)?;
     let blocks = building(|| irregular(100_000));
     survey.alone("Build 100,000 indexed blocks", on_origin(pair, blocks), None)
+}
+
+/// Times indexed blocks beside loops over their list, which touch the same cache lines.
+fn beside_loops(survey: &mut Survey<'_>, rig: &Rig, count: usize) -> Result<()> {
+    let (team, blocks, layout) = (rig.team(), irregular_blocks(count), irregular(count)?);
+    let Some(loops) = block_loops(rig, &blocks)? else { return Ok(()) };
+    let [put, _, sum] = trials(rig.transfer(layout.size(), &layout));
+    for ((verb, trial), by_hand) in [("Put", put), ("Sum", sum)].into_iter().zip(loops) {
+        let trial = (&*format!("{verb} + flush, a list of {count} blocks"), on_origin(team, trial));
+        survey.beside(trial, ("a loop by hand + full fence", on_origin(team, by_hand)), None)?;
+    }
+    Ok(())
 }
 
 fn building(build: fn() -> rma_core::Result<Layout>) -> Trial<'static> {
@@ -88,15 +102,20 @@ fn cube(edge: usize) -> rma_core::Result<Layout> {
     Ok(Layout::contiguous(DOUBLE).subarray(&[EDGE; 3], &[edge; 3], &[1; 3], Order::RowMajor)?)
 }
 
-/// Blocks of one to three doubles, with gaps of one to three.
-fn irregular(blocks: usize) -> rma_core::Result<Layout> {
+/// The byte offsets and lengths of blocks of one to three doubles, with gaps of one to three.
+fn irregular_blocks(count: usize) -> Vec<(usize, usize)> {
     let (mut random, mut end) = (fastrand::Rng::with_seed(1), 0);
     let block = |_| {
         let (start, len) = (end + random.usize(1..=3), random.usize(1..=3));
         end = start + len;
-        ((start * DOUBLE) as isize, len)
+        (start * DOUBLE, len)
     };
-    Ok(Layout::contiguous(DOUBLE).indexed((0..blocks).map(block))?)
+    (0..count).map(block).collect()
+}
+
+fn irregular(count: usize) -> rma_core::Result<Layout> {
+    let blocks = irregular_blocks(count).into_iter().map(|(offset, len)| (offset as isize, len));
+    Ok(Layout::contiguous(DOUBLE).indexed(blocks)?)
 }
 
 /// Records of 16 doubles, of which a run of three and a strided four are chosen.
