@@ -366,7 +366,7 @@ mod tests {
         assert_eq!(list("3:13"), [3, 6, 12]);
         assert_eq!(list("2MiB:"), [2 << 20, 4 << 20]);
         assert_eq!(list("2^4:2^8:4"), [16, 64, 256]);
-        assert_eq!(list("2^63:18446744073709551615"), [1 << 63]);
+        assert_eq!(list("2^62:2^63:4"), [1 << 62]);
         for bad in ["0:8", "9:8", "1:8:1", "1:2:3:4", "x", "2^64"] {
             assert!(parse_sizes(bad).is_err(), "{bad}");
         }
