@@ -26,7 +26,7 @@ fn stays_flat(job: &Job, rounds: usize, mut body: impl FnMut(usize) -> Outcome) 
     (warm..rounds).try_for_each(&mut body)?;
     let after = Footprint::measure()?;
     // Other ranks' threads, which allocate as they please, would be counted too.
-    let flat = after.is_flat_since(&before, 2 << 20) || !job.owns_process;
+    let flat = after.is_flat_since(&before, 2 << 20, job.size) || !job.owns_process;
     job.check(flat, format_args!("{after:?} to be like {before:?}"));
     Ok(())
 }

@@ -3,7 +3,9 @@
 use rma_core::Layout;
 use rma_core::raw::{self, Hints};
 
-use crate::harness::{Case, Effort, Fixture, Flavor, Issue, Job, Mode, Outcome, at, case, noise};
+use crate::harness::{
+    Case, Effort, Fixture, Flavor, Issue, Job, Mode, Outcome, View, at, case, noise,
+};
 
 pub(super) const CASES: &[Case] = &[
     case!(each_rank_has_its_own_size_and_unit).on(Flavor::SIZED),
@@ -144,6 +146,16 @@ fn landmarks(len: usize) -> impl Iterator<Item = usize> {
     (0..len / 8).step_by(4099 * 127).chain([len / 8 - 1])
 }
 
+/// Cuts a view into pieces, each with bytes for it: the same noise, behind the piece's own offset.
+fn pieces(view: View<'_>, seed: usize) -> impl Iterator<Item = (View<'_>, Vec<u8>)> {
+    const PIECE: usize = 96 << 10;
+    let noise = noise(seed, PIECE);
+    (0..view.len()).step_by(PIECE).map(move |start| {
+        let len = PIECE.min(view.len() - start);
+        (view.bytes(start..start + len), [&start.to_ne_bytes()[..], &noise[8..len]].concat())
+    })
+}
+
 fn transfers_beyond_2_gib(job: &Job) -> Outcome {
     const LEN: usize = (1 << 31) + 8;
     let window = job.window(if job.rank == job.last() { LEN } else { 0 })?;
@@ -158,20 +170,19 @@ fn transfers_beyond_2_gib(job: &Job) -> Outcome {
             Ok(())
         })
     };
-    let (local, words) = (window.local(), 0..LEN / 8);
     if job.rank == 0 {
-        words.clone().for_each(|word| buffer.store(word, word));
+        pieces(buffer, 1).for_each(|(piece, bytes)| piece.write(&bytes));
     }
     transfer(true)?;
+    let first_wrong =
+        |view, seed| pieces(view, seed).position(|(piece, bytes)| piece.read::<u8>() != bytes);
     if job.rank == job.last() {
-        let wrong = words.clone().find(|&word| local.load::<usize>(word) != word);
-        job.check_eq("the first word put wrongly", wrong, None);
-        words.clone().for_each(|word| local.store(word, !word));
+        job.check_eq("the first piece put wrongly", first_wrong(window.local(), 1), None);
+        pieces(window.local(), 2).for_each(|(piece, bytes)| piece.write(&bytes));
     }
     transfer(false)?;
     if job.rank == 0 {
-        let wrong = words.clone().find(|&word| buffer.load::<usize>(word) != !word);
-        job.check_eq("the first word got wrongly", wrong, None);
+        job.check_eq("the first piece got wrongly", first_wrong(buffer, 2), None);
     }
     window.free()
 }

@@ -96,11 +96,12 @@ impl Footprint {
         })
     }
 
-    /// Whether nothing has grown by more than a late connection or a pool's next slab would add.
-    pub fn is_flat_since(&self, earlier: &Self, spare_bytes: usize) -> bool {
+    /// Whether nothing has grown by more than a late connection or a pool's next slab would add,
+    /// or the probes of some `peers` that were slow.
+    pub fn is_flat_since(&self, earlier: &Self, spare_bytes: usize, peers: usize) -> bool {
         self.resident <= earlier.resident + spare_bytes
-            && self.descriptors <= earlier.descriptors + 8
-            && self.mappings <= earlier.mappings + 32
+            && self.descriptors <= earlier.descriptors + 8 + 4 * peers
+            && self.mappings <= earlier.mappings + 32 + 4 * peers
     }
 }
 

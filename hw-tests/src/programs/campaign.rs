@@ -8,9 +8,9 @@ use rma_core::dispatch::Table;
 use rma_core::{Op, Settings};
 
 use super::Program;
-use super::generate::pick;
+use super::generate::{THREADS, pick};
 use crate::harness::process::Footprint;
-use crate::harness::{Failure, Flavor, Job, Outcome, Watchdog, abandon};
+use crate::harness::{Failure, Flavor, Issue, Job, Outcome, Watchdog, abandon, at};
 
 /// Seeds that agree above these bits share their settings.
 const BATCH: u64 = 64;
@@ -148,8 +148,23 @@ fn explore(job: &Job, watchdog: &Watchdog, seeds: Range<u64>) -> Outcome {
     Ok(())
 }
 
+/// A context's endpoint and connections are made on first use, and stay. That is no leak.
+fn open_every_context(job: &Job) -> Outcome {
+    let window = job.window(8)?;
+    window.passive(|| {
+        let lanes: Vec<_> = (0..THREADS).map(|_| window.context()).collect::<Result<_, _>>()?;
+        for lane in lanes {
+            (0..job.size).try_for_each(|rank| lane.read::<u64>(at(rank, 0)).map(drop))?;
+            lane.close()?;
+        }
+        Ok(())
+    })?;
+    window.free()
+}
+
 /// The first quarter of the time fills the pools; after it nothing may grow.
 fn soak(job: &Job, watchdog: &Watchdog, first: u64, duration: Duration) -> Outcome<u64> {
+    open_every_context(&job.with_flavor(Flavor::Create))?;
     let began = Instant::now();
     let mut next = first;
     let mut run_until = |deadline: Duration| loop {
@@ -163,7 +178,7 @@ fn soak(job: &Job, watchdog: &Watchdog, first: u64, duration: Duration) -> Outco
     };
     let (warm, end) = (run_until(duration / 4)?, run_until(duration)?);
     println!("rank {}: {warm:?} when warm, {end:?} at the end", job.rank);
-    job.check(end.is_flat_since(&warm, 16 << 20), "flat memory");
+    job.check(end.is_flat_since(&warm, 16 << 20, job.size), "flat memory");
     match job.take_findings()?.first() {
         Some(growth) => Err(Failure::new(growth)),
         None => Ok(next - first),

@@ -49,6 +49,9 @@ impl Program {
     }
 }
 
+/// The most threads that issue at one rank.
+pub(super) const THREADS: usize = 3;
+
 const WORDS: [Element; 3] = [Element::I64, Element::U64, Element::F64];
 
 pub(crate) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -64,7 +67,7 @@ impl Generator<'_> {
                 (Mode::Lock(LockMode::Shared), Mode::Lock(LockMode::Exclusive));
             modes.fill_with(|| pick(&mut self.rng, &[shared, exclusive, Mode::LockAll]));
         }
-        let threads = pick(&mut self.rng, &[1, 1, 1, 1, 2, 3]);
+        let threads = pick(&mut self.rng, &[1, 1, 1, 1, 2, THREADS]);
         let mut operations = Vec::new();
         for area in 0..self.rng.usize(..=5) {
             self.area(area, threads, mode.is_passive(), &mut operations);
