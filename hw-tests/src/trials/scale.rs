@@ -21,7 +21,7 @@ pub struct Scale {
     #[arg(long, value_name = "RANKS")]
     simulate: Option<usize>,
     /// The hardware to imitate
-    #[arg(long, value_parser = parse_profile, default_value = "mlx5")]
+    #[arg(long, value_parser = parse_profile, default_value = "verbs_rxm")]
     profile: Profile,
 }
 

@@ -1,6 +1,8 @@
 //! Ordered, acknowledged, flow-controlled messages between engines, over rings or the network.
 
 mod channel;
+#[cfg(test)]
+mod fuzz;
 mod inbox;
 mod network;
 mod reorder;
