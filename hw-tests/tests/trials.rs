@@ -29,7 +29,7 @@ fn job(ranks: usize, per_node: usize, args: &str) -> Command {
 
 #[test]
 fn the_cases_pass_on_every_profile() {
-    let report = trial("sim -q --effort quick --skip /shared --skip -mapped");
+    let report = trial("sim -q --effort quick --skip /shared --skip=-mapped");
     assert_eq!(report.matches(" 0 failed").count(), rma_fabric::sim::Profile::ALL.len());
 }
 
