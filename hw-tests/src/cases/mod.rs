@@ -9,6 +9,7 @@ mod layouts;
 mod locks;
 mod notification;
 mod operations;
+mod overtaking;
 mod progress;
 mod protocols;
 mod requests;
@@ -30,6 +31,7 @@ pub(crate) const GROUPS: &[(&str, &[Case])] = &[
     ("requests", requests::CASES),
     ("notification", notification::CASES),
     ("dynamic", dynamic::CASES),
+    ("overtaking", overtaking::CASES),
     ("threads", threads::CASES),
     ("progress", progress::CASES),
     ("children", children::CASES),

@@ -9,6 +9,7 @@ mod wait;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
 use rma_fabric::Fabric;
@@ -19,7 +20,7 @@ pub(crate) use wait::{Blame, Scope, Wait};
 
 use crate::directory::{Card, Directory};
 use crate::error::{Error, Result};
-use crate::protocol::Protocols;
+use crate::protocol::{Protocols, RouteId};
 use crate::settings::Settings;
 use crate::stats::Stats;
 use crate::transport::{Inbox, Network, RING_CHUNK, Switchboard};
@@ -41,12 +42,16 @@ pub(crate) struct Engine {
     activity: AtomicU64,
     /// Whether other threads wanted this core the last time that a waiter yielded it.
     crowded: AtomicBool,
+    /// Whether [`State::lock_requests`] has any, for those who do not hold the lock.
+    pub has_lock_requests: AtomicBool,
 }
 
 pub(crate) struct State {
     pub board: Switchboard,
     pub protocols: Protocols,
     pub stats: Stats,
+    /// The last lock that each thread has asked another node for, until that is unlocked or awaited.
+    pub lock_requests: Vec<(ThreadId, RouteId)>,
     inbox: Inbox,
     /// How many more times the helper will wake by its timer; 0 once it sleeps for good.
     ticks_left: u32,
@@ -70,11 +75,12 @@ impl Engine {
             board: Switchboard::new(card, commons.directory.clone(), 1 << share.ilog2()),
             protocols: Protocols::new(mailbox.presence().clone()),
             stats: Stats::default(),
+            lock_requests: Vec::new(),
             inbox: Inbox::default(),
             ticks_left: 0,
             next_check: Instant::now(),
         };
-        let (activity, crowded) = Default::default();
+        let (activity, crowded, has_lock_requests) = Default::default();
         Ok(Self {
             state: SpinLock::new(state),
             commons,
@@ -82,6 +88,7 @@ impl Engine {
             mailbox,
             activity,
             crowded,
+            has_lock_requests,
         })
     }
 

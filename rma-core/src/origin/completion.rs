@@ -3,13 +3,12 @@
 use std::sync::atomic::Ordering;
 
 use rma_fabric::{Flush, Work};
-use rma_shm::LockMode;
 
 use super::Lane;
 use crate::engine::State;
 use crate::error::Result;
 use crate::protocol::record::{Header, Kind};
-use crate::protocol::{Goal, LockState, Pending, Route};
+use crate::protocol::{Goal, Pending, Route};
 use crate::transport::{Network, Switchboard};
 
 impl Route {
@@ -46,7 +45,7 @@ impl Route {
 
     /// Sets everything issued so far on its way, and says what to wait for.
     #[inline]
-    fn begin_flush(&mut self, board: &mut Switchboard) -> Option<Goal> {
+    pub(super) fn begin_flush(&mut self, board: &mut Switchboard) -> Option<Goal> {
         self.seal_writes(board)?;
         board.request_acknowledgement(self.channel, self.updated);
         board.pump(self.channel);
@@ -124,6 +123,15 @@ impl Lane<'_> {
         })?
     }
 
+    /// Waits until all that was fetched by message is in its buffer.
+    #[inline]
+    pub fn await_replies(&self) -> Result<()> {
+        self.wait_for("the completion of operations", |route, board| match route.reply_bytes {
+            0 => Some(Ok(())),
+            _ => route.outcome_of(board, route.issued()),
+        })?
+    }
+
     /// Waits until the pending entries up to `entry` have retired.
     pub fn await_entry(&self, entry: u64) -> Result<()> {
         self.wait_for("the completion of a request", |route, board| {
@@ -146,7 +154,7 @@ impl Lane<'_> {
     /// Runs `then` once nothing that it sends can take effect before the operations issued so far.
     /// That takes a round trip only if the fabric has work that it does not keep in order.
     #[inline]
-    fn in_order(&self, then: impl FnOnce(&mut Route, &mut Switchboard)) -> Result<()> {
+    pub(super) fn in_order(&self, then: impl FnOnce(&mut Route, &mut Switchboard)) -> Result<()> {
         let mut state = self.engine.lock();
         let State { protocols, board, .. } = &mut *state;
         if protocols.routes[self.route].could_be_overtaken(board) {
@@ -163,7 +171,12 @@ impl Lane<'_> {
     /// Makes later operations, and letters, take effect after earlier ones.
     #[inline]
     pub fn order(&self) -> Result<()> {
-        self.in_order(|route, _| route.ordered = route.updated)
+        self.in_order(|route, board| {
+            // Operations that fetch leave no mark of their own.
+            let fetched =
+                if route.reply_bytes > 0 { board.channel(route.channel).mark() } else { 0 };
+            route.ordered = route.ordered.max(route.updated).max(fetched);
+        })
     }
 
     /// Sends a [`Kind::Notify`] or [`Kind::Complete`] now, behind the operations issued so far.
@@ -177,39 +190,5 @@ impl Lane<'_> {
             board.pump(route.channel);
             self.busy.store(true, Ordering::Relaxed);
         })
-    }
-
-    /// Asks for the lock, unless that has been done. The request leaves with the first operations.
-    pub fn request_lock(&self, mode: LockMode) {
-        let state = &mut *self.engine.lock();
-        let route = &mut state.protocols.routes[self.route];
-        if route.lock == LockState::Free {
-            Header { flag: mode == LockMode::Exclusive, ..route.header(Kind::Lock) }
-                .send(&mut state.board, route.channel);
-            route.lock = LockState::Requested(0);
-            self.busy.store(true, Ordering::Relaxed);
-            self.engine.keep_ticking(state);
-        }
-    }
-
-    /// Sends the unlock behind the epoch's operations, if the lock was asked for.
-    pub fn begin_unlock(&self) -> Result<()> {
-        self.in_order(|route, board| {
-            if route.lock != LockState::Free {
-                let is_settled = board.channel(route.channel).has_applied(route.updated);
-                route.unlocked = route.header(Kind::Unlock).send(board, route.channel);
-                if !is_settled {
-                    route.updated = route.unlocked;
-                }
-                route.begin_flush(board);
-            }
-        })
-    }
-
-    /// Completes the epoch's operations. Nobody needs to wait for the unlock itself.
-    pub fn finish_unlock(&self) -> Result<()> {
-        self.flush()?;
-        self.engine.lock().protocols.routes[self.route].lock = LockState::Free;
-        Ok(())
     }
 }

@@ -3,6 +3,7 @@
 mod atomic;
 mod completion;
 mod cross_memory;
+mod lock;
 mod messages;
 mod rdma;
 

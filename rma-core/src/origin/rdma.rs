@@ -77,7 +77,7 @@ impl Lane<'_> {
     /// Whether an operation may go by rdma now. If not, a `small` one had better travel with the
     /// messages that are in its way; any other waits for them.
     #[inline]
-    pub(super) fn clear_for_rdma(&self, small: bool) -> Result<bool> {
+    pub fn clear_for_rdma(&self, small: bool) -> Result<bool> {
         self.wait_for("the lock or an acknowledgement", |route, board| {
             if route.is_clear(board) {
                 return Some(true);

@@ -16,7 +16,7 @@ use crate::registration::{Registration, Slot};
 use crate::transport::{ChannelId, Mark, Switchboard};
 
 /// The number of a route in its engine.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct RouteId(u32);
 
 /// An operation, or a piece of one, that needs an answer or a completion.

@@ -47,6 +47,7 @@ impl Access {
     /// Completes the operations on `rank` locally.
     #[inline(always)]
     pub fn flush_local(&self, rank: usize) -> Result<()> {
+        finish_loads();
         match self.open_link(rank) {
             Some(link) if !link.is_busy() => Ok(()),
             _ => self.on_busy_lane(rank, |lane| lane.flush_local()),
@@ -94,6 +95,7 @@ impl Access {
     /// Completes the operations on one rank, or on all, locally, whatever has become of the epoch.
     #[inline]
     pub(crate) fn release_buffers(&self, rank: Option<usize>) -> Result<()> {
+        finish_loads();
         match rank {
             Some(rank) => {
                 let lane = self.links.get(rank).and_then(|link| self.busy_lane(link));
@@ -139,6 +141,7 @@ impl Access {
     /// The lane on which a request is pending, unless it never was.
     #[inline]
     fn lane_of(&self, request: Request) -> Option<Lane<'_>> {
+        finish_loads();
         if request.is_done() { None } else { self.used_lane(self.links.get(request.rank)?) }
     }
 
@@ -185,6 +188,12 @@ impl Access {
         };
         self.wait_request(requests[index]).map(|()| Some(index))
     }
+}
+
+/// Completes gets from mapped memory: no later store may tell a peer so before they have loaded.
+#[inline(always)]
+fn finish_loads() {
+    fence(Ordering::Acquire);
 }
 
 /// Runs through every outcome, and gives the first error.

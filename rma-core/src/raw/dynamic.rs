@@ -74,6 +74,13 @@ impl Access {
     ) -> Result<u64> {
         let (at, span) = (operation.target.disp, operation.target.shape.span());
         let (start, len) = (at.wrapping_add_signed(span.start), span.len());
+        if link.near.is_none() && operation.action.element().is_none() {
+            // A key that was looked up before waiting for the lock could be dead when that comes.
+            let way = self.way(link)?;
+            if operation.target.shape.size() > way.table.eager_limit {
+                self.lane(link, way).clear_for_rdma(false)?;
+            }
+        }
         loop {
             let Some(gate) = self.find(link, start)? else {
                 return Err(detached(link, start..start.wrapping_add(len)));

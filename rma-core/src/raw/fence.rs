@@ -39,7 +39,8 @@ impl Window {
         let (call, other) = (self.collective("a fence", 0), 1 - self.team().rank());
         let lane = |rank| self.links.get(rank).and_then(|link| self.busy_lane(link));
         let flushed = lane(self.team().rank()).map_or(Ok(()), |lane| lane.flush());
-        let ordered = lane(other).map_or(Ok(()), |lane| lane.order());
+        // A get may be filling this rank's window, which the other is free to access after the letter.
+        let ordered = lane(other).map_or(Ok(()), |lane| lane.await_replies().and(lane.order()));
         let met = call.send(other, &[]).and_then(|()| call.receive(other));
         flushed
             .and(ordered)

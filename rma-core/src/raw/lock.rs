@@ -21,6 +21,8 @@ const HOLDS: [Option<LockMode>; 3] = [None, Some(LockMode::Shared), Some(LockMod
 
 impl Window {
     /// Opens an epoch on one rank, which need make no call. Threads may lock different ranks.
+    ///
+    /// A thread's locks are granted in the order in which it takes them.
     #[inline]
     pub fn lock(&self, rank: usize, mode: LockMode, assert: Assert) -> Result<()> {
         let link = self.link(rank)?;
@@ -31,10 +33,12 @@ impl Window {
             return Err(self.cannot_lock(format_args!("lock rank {rank}")));
         }
         let checked = !assert.contains(Assert::NO_CHECK);
-        match &link.near {
-            Some(near) if checked => self.acquire(link, near, mode)?,
-            None if checked => self.lane(link, self.way(link)?).request_lock(mode),
-            _ => {}
+        if checked {
+            self.part.engine().await_earlier_lock(&self.access)?;
+            match &link.near {
+                Some(near) => self.acquire(link, near, mode)?,
+                None => self.lane(link, self.way(link)?).request_ordered_lock(mode),
+            }
         }
         link.hold.store(if checked { 1 + mode as u8 } else { 0 }, Ordering::Relaxed);
         self.maybe_locked.store(true, Ordering::Relaxed);
@@ -76,6 +80,7 @@ impl Window {
         if assert.contains(Assert::NO_CHECK) {
             self.stamp.begin(Mode::LockAllUnchecked);
         } else {
+            self.part.engine().await_earlier_lock(&self.access)?;
             self.acquire_neighbours()?;
             self.stamp.begin(Mode::LockAll);
         }
