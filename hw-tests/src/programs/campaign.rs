@@ -153,11 +153,10 @@ fn open_every_context(job: &Job) -> Outcome {
     let window = job.window(8)?;
     window.passive(|| {
         let lanes: Vec<_> = (0..THREADS).map(|_| window.context()).collect::<Result<_, _>>()?;
-        for lane in lanes {
+        for lane in &lanes {
             (0..job.size).try_for_each(|rank| lane.read::<u64>(at(rank, 0)).map(drop))?;
-            lane.close()?;
         }
-        Ok(())
+        Ok(lanes.into_iter().try_for_each(|lane| lane.close())?)
     })?;
     window.free()
 }
