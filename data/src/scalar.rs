@@ -5,7 +5,6 @@ use std::fmt;
 use bytemuck::{Pod, Zeroable};
 
 use crate::Element;
-use crate::kernel::wide;
 
 /// Plain data that accumulates can combine.
 ///
@@ -55,6 +54,14 @@ impl<T> Complex<T> {
     }
 }
 
+// SAFETY: these match `kernel/wide.c`, where each touches only the 16 bytes behind its reference.
+unsafe extern "C" {
+    safe fn rma_long_double_from_f64(out: &mut LongDouble, value: f64);
+    safe fn rma_long_double_to_f64(value: &LongDouble) -> f64;
+    safe fn rma_f128_from_f64(out: &mut F128, value: f64);
+    safe fn rma_f128_to_f64(value: &F128) -> f64;
+}
+
 macro_rules! wide_float {
     ($(#[$doc:meta])* $name:ident, $from_f64:ident, $to_f64:ident) => {
         $(#[$doc])*
@@ -65,14 +72,14 @@ macro_rules! wide_float {
         impl $name {
             /// The nearest `f64`.
             pub fn to_f64(self) -> f64 {
-                wide::$to_f64(&self)
+                $to_f64(&self)
             }
         }
 
         impl From<f64> for $name {
             fn from(value: f64) -> Self {
                 let mut wide = Self::zeroed();
-                wide::$from_f64(&mut wide, value);
+                $from_f64(&mut wide, value);
                 wide
             }
         }

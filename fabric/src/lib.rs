@@ -15,5 +15,5 @@ mod verbs;
 pub use closed::Closed;
 pub use interface::*;
 pub use pinning::MEMLOCK_REMEDY;
-pub use select::open;
-pub use survey::{Device, Survey, survey};
+pub use select::{open, survey};
+pub use survey::{Device, Survey};

@@ -1,7 +1,7 @@
-//! Chooses the back end.
+//! The back ends together: choosing one, and listing them all.
 
 use crate::ofi::{self, Class};
-use crate::{Backend, Error, Fabric, Options, Result, verbs};
+use crate::{Backend, Error, Fabric, Options, Result, Survey, verbs};
 
 type Attempt = fn(&Options) -> Result<Box<dyn Fabric>>;
 
@@ -30,4 +30,9 @@ pub fn open(options: &Options) -> Result<Box<dyn Fabric>> {
         }
     }
     Err(Error::Unavailable(reasons.join("; ")))
+}
+
+/// Loads every back end's library and lists its devices. Opens no endpoint.
+pub fn survey() -> Vec<Survey> {
+    vec![ofi::survey(), verbs::survey()]
 }

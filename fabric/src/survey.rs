@@ -1,9 +1,9 @@
-//! What networks this machine has.
+//! How back ends describe the networks that this machine has.
 
 use std::fs;
 use std::path::Path;
 
-use crate::{Result, ofi, verbs};
+use crate::Result;
 
 /// One way to reach one port.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,11 +31,6 @@ pub struct Survey {
     pub library: String,
     /// Its devices, or why it cannot be used.
     pub devices: Result<Vec<Device>>,
-}
-
-/// Loads every back end's library and lists its devices. Opens no endpoint.
-pub fn survey() -> Vec<Survey> {
-    vec![ofi::survey(), verbs::survey()]
 }
 
 /// The NUMA node of the device with this sysfs directory.

@@ -13,7 +13,7 @@ use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, ftruncate, memfd_create
 use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
 
-use crate::huge::HUGE_PAGE;
+use crate::segment::huge::{self, HUGE_PAGE};
 use crate::segment::{Extent, Segment};
 use crate::spin::SpinLock;
 
@@ -188,6 +188,12 @@ impl Arena {
         segment.range(offset, len)?;
         Some(Block { segment: segment.clone(), offset })
     }
+}
+
+/// Whether large blocks of shared memory get huge pages on this machine, as it is now.
+pub fn gives_huge_pages() -> bool {
+    let trial = || Arena::new().and_then(|arena| arena.segment(HUGE_PAGE));
+    huge::are_granted() || trial().is_ok_and(|segment| huge::can_collapse(&segment))
 }
 
 #[cfg(test)]

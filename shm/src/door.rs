@@ -4,7 +4,6 @@
 //! keep it busy. A visitor must run as the same user and know the secret. This needs no tracing
 //! rights, unlike opening the file through `/proc`.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -20,28 +19,12 @@ use rustix::net::{
 };
 use rustix::process::getuid;
 
+use crate::identity::random;
 use crate::segment::Extent;
 use crate::spin::has_ended;
 
 /// The longest introduction that a visitor may bring.
 const INTRODUCTION: usize = 512;
-
-/// A value from the kernel's random source.
-pub fn random<T: Pod>() -> T {
-    let mut value = T::zeroed();
-    getrandom::fill(bytes_of_mut(&mut value)).expect("the kernel supplies random bytes");
-    value
-}
-
-/// Equal for processes that can reach each other's mailboxes and know each other's ids: one
-/// kernel, and the same network and pid namespaces.
-pub fn host_key() -> io::Result<u64> {
-    let mut hasher = DefaultHasher::new();
-    std::fs::read("/proc/sys/kernel/random/boot_id")?.hash(&mut hasher);
-    std::fs::read_link("/proc/self/ns/net")?.hash(&mut hasher);
-    std::fs::read_link("/proc/self/ns/pid")?.hash(&mut hasher);
-    Ok(hasher.finish())
-}
 
 /// Where to find a mailbox on this host, and the secret that opens it.
 #[repr(C)]
@@ -59,7 +42,7 @@ impl Address {
 
     /// Whether the mailbox has closed, or its process has ended and left it to a forked child, who
     /// will not answer. A stopped process keeps its mailbox open.
-    pub fn is_closed(&self) -> bool {
+    pub(crate) fn is_closed(&self) -> bool {
         let knock = || io::Result::Ok(connect(socket()?, &self.socket_address()?)?);
         has_ended(self.pid as i32)
             || knock().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)

@@ -6,7 +6,7 @@
 mod arena;
 mod available;
 mod door;
-mod huge;
+mod identity;
 mod mailbox;
 mod neighbour;
 mod ring;
@@ -22,10 +22,10 @@ mod sync {
     pub use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 }
 
-pub use arena::{Arena, Block, Place};
+pub use arena::{Arena, Block, Place, gives_huge_pages};
 pub use available::check_available;
-pub use door::{Address, host_key, random};
-pub use huge::gives_huge_pages;
+pub use door::Address;
+pub use identity::{host_key, random};
 pub use mailbox::{Arrival, Mailbox, Presence, STRIPES, Stripes};
 pub use neighbour::Neighbour;
 pub use segment::{Extent, Segment};

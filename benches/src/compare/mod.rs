@@ -18,7 +18,7 @@ use self::hosts::Host;
 use self::race::{Heat, Race};
 use crate::job::Path;
 use crate::osu::name;
-use crate::plot::{self, SpeedUps};
+use crate::plot::{self, SpeedUp, SpeedUps};
 use crate::table::{Table, digits, duration, verdict};
 use crate::timing::geometric_mean;
 use crate::workloads::{self, Memory};
@@ -138,9 +138,6 @@ pub fn run(options: &Options, native: &Command, out: &mut dyn Write) -> Result<C
 fn times(ratio: f64) -> String {
     format!("{}x", digits(ratio))
 }
-
-/// A workload's name and its speed-up, which is 0 if the engine's data was wrong.
-pub(crate) type SpeedUp = (&'static str, f64);
 
 fn mean_and_worst(speed_ups: &[SpeedUp]) -> Result<(f64, SpeedUp)> {
     let worst = speed_ups.iter().min_by(|a, b| a.1.total_cmp(&b.1));

@@ -8,7 +8,7 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 
 pub use self::by_size::by_size;
-pub(crate) use self::speed_ups::{SpeedUps, speed_ups};
+pub(crate) use self::speed_ups::{SpeedUp, SpeedUps, speed_ups};
 
 type Canvas<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 

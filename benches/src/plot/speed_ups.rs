@@ -4,7 +4,9 @@ use anyhow::Result;
 use plotters::prelude::*;
 
 use super::{Canvas, FONT, GREY, GRID, LINE, bounds, color, legend, svg, tick};
-use crate::compare::SpeedUp;
+
+/// A workload's name and its speed-up, which is 0 if the engine's data was wrong.
+pub type SpeedUp = (&'static str, f64);
 
 /// One panel of [`speed_ups`]: for each named set, the speed-up on each workload.
 pub struct SpeedUps {

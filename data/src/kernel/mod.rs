@@ -7,7 +7,7 @@ mod combine;
 mod copy;
 mod reduction;
 mod vector;
-pub(crate) mod wide;
+mod wide;
 mod zip;
 
 pub use copy::{copy, copy_bytes, copy_run, fetch_run, gather, scatter};

@@ -1,4 +1,4 @@
-/* Arithmetic on the floating-point types that Rust lacks. wide.rs declares these functions.
+/* Arithmetic on the floating-point types that Rust lacks. wide.rs and scalar.rs declare it.
  * Each loop combines `count` elements of any alignment, by the rules in combine.rs. */
 
 #include <float.h>

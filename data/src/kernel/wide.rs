@@ -1,15 +1,7 @@
-//! The functions of `wide.c`: arithmetic on `long double` and binary128.
+//! The loops of `wide.c`: arithmetic on `long double` and binary128.
 
 use super::combine::Combine;
 use crate::{Complex, F128, LongDouble, LongDoubleInt};
-
-// SAFETY: these match their definitions, which touch only the 16 bytes behind the reference.
-unsafe extern "C" {
-    pub safe fn rma_long_double_from_f64(out: &mut LongDouble, value: f64);
-    pub safe fn rma_long_double_to_f64(value: &LongDouble) -> f64;
-    pub safe fn rma_f128_from_f64(out: &mut F128, value: f64);
-    pub safe fn rma_f128_to_f64(value: &F128) -> f64;
-}
 
 macro_rules! loops {
     ($($name:ident = $symbol:ident on $element:ty;)*) => {$(

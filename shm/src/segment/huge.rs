@@ -12,8 +12,7 @@ use std::ptr::{NonNull, null_mut};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 use rustix::param::page_size;
 
-use crate::arena::Arena;
-use crate::segment::Segment;
+use super::Segment;
 
 pub(crate) const HUGE_PAGE: usize = 2 << 20;
 
@@ -21,7 +20,7 @@ pub(crate) const HUGE_PAGE: usize = 2 << 20;
 const MADV_COLLAPSE: i32 = 25;
 
 /// Claims `len` bytes of addresses, whole pages, that start on a huge page.
-pub(crate) fn claim_addresses(len: usize) -> io::Result<*mut c_void> {
+pub(super) fn claim_addresses(len: usize) -> io::Result<*mut c_void> {
     // SAFETY: the kernel chooses the address, and only the ends of that new range are unmapped.
     unsafe {
         let wide = len.checked_add(HUGE_PAGE).ok_or(io::ErrorKind::OutOfMemory)?;
@@ -36,7 +35,7 @@ pub(crate) fn claim_addresses(len: usize) -> io::Result<*mut c_void> {
 
 /// Faults in one small page of each huge page that lies wholly in `bytes`, and returns their
 /// numbers. That settles their NUMA node, and under the policy `advise` it is all that they need.
-pub(crate) fn seed(segment: &Segment, bytes: Range<usize>) -> Range<usize> {
+pub(super) fn seed(segment: &Segment, bytes: Range<usize>) -> Range<usize> {
     let pages = bytes.start.div_ceil(HUGE_PAGE)..bytes.end / HUGE_PAGE;
     for page in pages.clone() {
         // A different one of each, or a policy that interleaves would always pick the same node.
@@ -47,7 +46,7 @@ pub(crate) fn seed(segment: &Segment, bytes: Range<usize>) -> Range<usize> {
 }
 
 /// Asks for the [seeded](seed) `pages` to become huge, and returns whether they all did.
-pub(crate) fn collapse(segment: &Segment, pages: Range<usize>) -> bool {
+pub(super) fn collapse(segment: &Segment, pages: Range<usize>) -> bool {
     pages.is_empty()
         || advise(segment, pages.start * HUGE_PAGE, pages.len() * HUGE_PAGE, MADV_COLLAPSE)
 }
@@ -58,10 +57,13 @@ fn advise(segment: &Segment, offset: usize, len: usize, advice: i32) -> bool {
     segment.range(offset, len).map(call) == Some(0)
 }
 
-/// Whether large blocks of shared memory get huge pages on this machine, as it is now.
-pub fn gives_huge_pages() -> bool {
+/// Whether the system gives huge pages to shared memory that asks for them, with no collapsing.
+pub(crate) fn are_granted() -> bool {
     let policy = std::fs::read_to_string("/sys/kernel/mm/transparent_hugepage/shmem_enabled");
-    let is_granted = |policy: String| !policy.contains("[never]") && !policy.contains("[deny]");
-    let trial = Arena::new().and_then(|arena| arena.segment(HUGE_PAGE));
-    policy.is_ok_and(is_granted) || trial.is_ok_and(|it| collapse(&it, seed(&it, 0..HUGE_PAGE)))
+    policy.is_ok_and(|policy| !policy.contains("[never]") && !policy.contains("[deny]"))
+}
+
+/// Tries to make the start of a fresh `segment` one huge page, and returns whether that worked.
+pub(crate) fn can_collapse(segment: &Segment) -> bool {
+    collapse(segment, seed(segment, 0..HUGE_PAGE))
 }

@@ -1,5 +1,7 @@
 //! Mapped ranges of a process's shared file.
 
+pub(crate) mod huge;
+
 use std::io;
 use std::os::fd::OwnedFd;
 use std::ptr::NonNull;
@@ -11,7 +13,7 @@ use rustix::fs::{FallocateFlags, fallocate, fstat};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
 
 use crate::available::check_available;
-use crate::huge::{self, HUGE_PAGE};
+use huge::HUGE_PAGE;
 
 /// Pages are reserved this much at a time, so that ranks that fill the machine together notice.
 const RESERVE_STEP: usize = 128 << 20;
