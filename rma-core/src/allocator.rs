@@ -19,6 +19,13 @@ pub(crate) const MIN_ALIGNMENT: usize = 16;
 #[derive(Clone, Copy)]
 pub struct Allocator<'a>(pub(crate) &'a Runtime);
 
+impl Runtime {
+    /// The allocator for user buffers.
+    pub fn allocator(&self) -> Allocator<'_> {
+        Allocator(self)
+    }
+}
+
 impl Allocator<'_> {
     fn arena(&self) -> &Arena {
         &self.0.engine().commons.arena

@@ -49,6 +49,8 @@ mod directory;
 mod engine;
 mod error;
 mod group;
+mod lifetime;
+mod members;
 mod origin;
 mod protocol;
 mod runtime;

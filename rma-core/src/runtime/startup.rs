@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use bytemuck::{bytes_of, cast_slice, pod_collect_to_vec};
 use rma_shm::Arena;
 
-use super::{Engines, OpenFabric};
+use super::{Engines, OpenFabric, check_same_fabric, check_same_settings, shared_settings};
 use crate::bootstrap::Bootstrap;
 use crate::directory::{CARD_KEY, Directory, HostRun, Job, OTHER_VERSION};
 use crate::engine::Commons;
@@ -102,33 +102,4 @@ fn summarize(greetings: &[Vec<u8>]) -> Result<Vec<u8>> {
 fn split_word(bytes: &[u8]) -> Result<(u64, &[u8])> {
     let (word, rest) = bytes.split_first_chunk().ok_or_else(|| Error::argument(OTHER_VERSION))?;
     Ok((u64::from_ne_bytes(*word), rest))
-}
-
-/// What all ranks must have in common, a line each.
-pub(crate) fn shared_settings(settings: &Settings) -> String {
-    let version = ("version", env!("CARGO_PKG_VERSION").to_owned());
-    [version]
-        .into_iter()
-        .chain(settings.shared())
-        .map(|(key, value)| format!("{key} = {value}\n"))
-        .collect()
-}
-
-/// Compares each rank's [`shared_settings`] with those of rank 0.
-pub(crate) fn check_same_settings(all: &[impl AsRef<[u8]>]) -> Result<()> {
-    check_same("settings must agree", all)
-}
-
-/// Compares the name of each rank's fabric with that of rank 0.
-pub(crate) fn check_same_fabric(all: &[impl AsRef<[u8]>]) -> Result<()> {
-    check_same("all ranks must use one fabric (see RMA_FABRIC and FI_PROVIDER)", all)
-}
-
-fn check_same(rule: &str, all: &[impl AsRef<[u8]>]) -> Result<()> {
-    let Some(rank) = all.iter().position(|text| text.as_ref() != all[0].as_ref()) else {
-        return Ok(());
-    };
-    let [first, other] = [0, rank].map(|rank| String::from_utf8_lossy(all[rank].as_ref()));
-    let (first, other) = first.lines().zip(other.lines()).find(|(a, b)| a != b).unwrap_or_default();
-    Err(Error::argument(format!("{rule}, but rank 0 has {first} and rank {rank} has {other}")))
 }

@@ -2,15 +2,15 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
 
 use bytemuck::pod_read_unaligned;
 
 use super::line::Line;
 use crate::engine::Engine;
 use crate::error::Result;
+use crate::members::Parent;
 use crate::runtime::Runtime;
-use crate::team::{Members, Team};
+use crate::team::Team;
 
 const MEETING: &str = "the meeting of two teams";
 
@@ -100,22 +100,19 @@ impl fmt::Debug for Connection {
     }
 }
 
-/// A spawned job's connection, as its runtime keeps it: a team would keep the runtime in turn.
-pub(crate) struct Parent {
-    both: Arc<Members>,
-    local: Range<usize>,
-}
-
-impl Parent {
-    /// Connects to the team that spawned this job, if one did. Collective.
-    pub fn find(runtime: &Runtime) -> Result<Option<Self>> {
-        let Some(port) = runtime.directory().bootstrap().parent_port()? else { return Ok(None) };
-        let Connection { both, local } = runtime.world().connect(&port)?;
-        Ok(Some(Self { both: both.into_members(), local }))
+impl Runtime {
+    /// The connection of the [`world`](Self::world) to the team that [spawned](Team::spawn) this
+    /// job, if one did.
+    pub fn parent(&self) -> Option<Connection> {
+        let Parent { both, local } = self.parent_cell().get()?;
+        Some(Connection { both: Team::new(self.clone(), both.clone()), local: local.clone() })
     }
 
-    pub fn connection(&self, runtime: &Runtime) -> Connection {
-        let both = Team::new(runtime.clone(), self.both.clone());
-        Connection { both, local: self.local.clone() }
+    /// Connects to the team that spawned this job, if one did. Collective.
+    pub(crate) fn meet_parent(&self) -> Result<()> {
+        let Some(port) = self.directory().bootstrap().parent_port()? else { return Ok(()) };
+        let Connection { both, local } = self.world().connect(&port)?;
+        self.parent_cell().get_or_init(|| Parent { both: both.into_members(), local });
+        Ok(())
     }
 }

@@ -9,7 +9,6 @@ mod name;
 mod port;
 
 pub use connection::Connection;
-pub(crate) use connection::Parent;
 pub use port::{Port, Reach};
 
 use crate::bootstrap::{BootstrapError, Program};

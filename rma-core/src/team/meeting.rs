@@ -2,10 +2,11 @@
 
 use bytemuck::{Pod, Zeroable, bytes_of, cast_slice_mut};
 
-use super::{Members, Team};
+use super::Team;
 use crate::directory::{Card, digest};
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::Group;
+use crate::members::Members;
 use crate::runtime::{Runtime, check_same_fabric, check_same_settings, shared_settings};
 use crate::verdict::Verdict;
 

@@ -3,22 +3,19 @@
 mod circle;
 mod collective;
 mod meeting;
-mod nodes;
 
 use std::fmt::{self, Display};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use rma_data::{Op, Scalar};
 
 pub(crate) use collective::Collective;
-pub(crate) use nodes::Nodes;
 
-use crate::directory::{Directory, digest};
 use crate::engine::{Engine, Scope};
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::Group;
+use crate::members::{Members, Nodes};
 use crate::protocol::reduction;
 use crate::runtime::Runtime;
 
@@ -32,22 +29,15 @@ pub struct Team {
     members: Arc<Members>,
 }
 
-pub(crate) struct Members {
-    group: Group,
-    rank: usize,
-    nodes: Nodes,
-    /// Keeps this team's letters apart from all others between the same processes.
-    topic: u64,
-    /// The teams and windows derived so far, which every member counts alike.
-    children: AtomicU64,
-}
+impl Runtime {
+    /// The team of all the job's ranks.
+    pub fn world(&self) -> Team {
+        Team::new(self.clone(), self.world_members().clone())
+    }
 
-impl Members {
-    /// `group` includes this process.
-    pub fn new(directory: &Directory, group: Group, topic: u64) -> Arc<Self> {
-        let rank = group.rank_of(directory.me).expect("this process is a member");
-        let nodes = Nodes::new(directory, &group);
-        Arc::new(Self { group, rank, nodes, topic, children: AtomicU64::new(0) })
+    /// The team of this rank alone.
+    pub fn solo(&self) -> Team {
+        Team::new(self.clone(), self.solo_members().clone())
     }
 }
 
@@ -189,7 +179,7 @@ impl Team {
 
     /// The topic of the next team or window.
     pub(crate) fn next_topic(&self) -> u64 {
-        digest((self.members.topic, self.members.children.fetch_add(1, Ordering::Relaxed)))
+        self.members.next_topic()
     }
 
     pub(crate) fn collective(&self, what: &'static str) -> Collective<'_> {

@@ -34,7 +34,7 @@ impl Nodes {
         Self { local, leaders, one_host, numbers: OnceLock::new() }
     }
 
-    pub(super) fn node_of(&self, directory: &Directory, group: &Group, rank: usize) -> usize {
+    pub fn node_of(&self, directory: &Directory, group: &Group, rank: usize) -> usize {
         let node = |rank| directory.site(group.member(rank).expect("the rank is in the team")).node;
         let number_all =
             || self.leaders.members().map(|leader| node(leader as usize)).zip(0..).collect();

@@ -1,0 +1,44 @@
+//! Who belongs to a team. It holds no runtime, so that a runtime can keep its own teams' members.
+
+mod nodes;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub(crate) use nodes::Nodes;
+
+use crate::directory::{Directory, digest};
+use crate::group::Group;
+
+pub(crate) struct Members {
+    pub group: Group,
+    /// This process's rank.
+    pub rank: usize,
+    pub nodes: Nodes,
+    /// Keeps this team's letters apart from all others between the same processes.
+    pub topic: u64,
+    /// The teams and windows derived so far, which every member counts alike.
+    children: AtomicU64,
+}
+
+impl Members {
+    /// `group` includes this process.
+    pub fn new(directory: &Directory, group: Group, topic: u64) -> Arc<Self> {
+        let rank = group.rank_of(directory.me).expect("this process is a member");
+        let nodes = Nodes::new(directory, &group);
+        Arc::new(Self { group, rank, nodes, topic, children: AtomicU64::new(0) })
+    }
+
+    /// The topic of the next team or window.
+    pub fn next_topic(&self) -> u64 {
+        digest((self.topic, self.children.fetch_add(1, Ordering::Relaxed)))
+    }
+}
+
+/// A spawned job's connection to the team that spawned it.
+pub(crate) struct Parent {
+    pub both: Arc<Members>,
+    /// Those of `both` that are the spawned job's.
+    pub local: Range<usize>,
+}
