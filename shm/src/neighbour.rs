@@ -118,6 +118,8 @@ impl Neighbour {
         unsafe { self.transfer(libc::process_vm_readv, local, address, len) }
     }
 
+    /// # Safety
+    /// As [`write`](Self::write) or [`read`](Self::read), whichever `call` does.
     unsafe fn transfer(&self, call: Transfer, local: *mut u8, address: usize, len: usize) -> bool {
         let mut done = 0;
         // One call moves at most 2 GiB.

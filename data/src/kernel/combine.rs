@@ -80,6 +80,10 @@ macro_rules! arithmetic {
 
 /// Works in pieces of fixed sizes, each of which becomes a few vector instructions. A plain loop
 /// would test for overlap on every row, and finish short rows one element at a time.
+///
+/// # Safety
+///
+/// As for [`Combine::elements`], and any bits are a `T`.
 #[inline(always)]
 unsafe fn update<T>(
     target: *mut T,
@@ -112,6 +116,9 @@ unsafe fn update<T>(
     }
 }
 
+/// # Safety
+///
+/// As for [`update`], with `BYTES` bytes of whole elements.
 #[inline(always)]
 unsafe fn piece<T, const BYTES: usize>(
     target: *mut T,

@@ -32,6 +32,10 @@ pub unsafe fn copy_bytes(dst: *mut u8, src: *const u8, len: usize) {
 }
 
 /// Copies from one to two words' worth of bytes as a first and a last word, which may overlap.
+///
+/// # Safety
+///
+/// As for [`copy_bytes`], and `len` is at least one word.
 #[inline(always)]
 unsafe fn both_ends<Word>(dst: *mut u8, src: *const u8, len: usize) {
     let last = len - size_of::<Word>();
@@ -62,6 +66,9 @@ pub unsafe fn copy(dst: *mut u8, into: Shape, src: *const u8, from: Shape) {
     }
 }
 
+/// # Safety
+///
+/// As for [`copy`].
 unsafe fn copy_blocks(dst: *mut u8, into: Shape, src: *const u8, from: Shape) {
     // SAFETY: as for `copy`.
     unsafe { zip::shapes(Copier, (dst, into), (src, from)) }
@@ -181,6 +188,10 @@ impl RowLoop for Copier {
 }
 
 /// Copies at least `N` bytes, `N` at a time. The last chunk may overlap the one before.
+///
+/// # Safety
+///
+/// As for [`copy_bytes`], and `len` is at least `N`.
 #[inline(always)]
 unsafe fn chunks<const N: usize>(dst: *mut u8, src: *const u8, len: usize) {
     let last = len - N;

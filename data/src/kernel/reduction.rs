@@ -79,6 +79,9 @@ impl Reduction {
         }
     }
 
+    /// # Safety
+    ///
+    /// As for [`apply`](Self::apply), and `bytes` is at least a cache line.
     unsafe fn apply_aligning(self, target: *mut u8, operand: *const u8, bytes: usize) {
         let rows = self.0.loops.rows.best();
         let head = (target.addr().wrapping_neg() % CACHE_LINE) & !(self.size() - 1);

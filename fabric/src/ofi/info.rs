@@ -41,6 +41,9 @@ impl Info {
     );
 
     /// Copies one entry, or makes an empty one from null.
+    ///
+    /// # Safety
+    /// `original` is null or a live entry.
     unsafe fn duplicate(library: Library, original: *const fi_info) -> Self {
         // SAFETY: the caller passes null or a live entry.
         let raw = unsafe { (library.dupinfo)(original) };

@@ -67,6 +67,8 @@ pub fn load() -> Result<&'static Loaded> {
     loaded.as_ref().map_err(Error::clone)
 }
 
+/// # Safety
+/// The library's constructors may run now.
 unsafe fn find() -> std::result::Result<Loaded, libloading::Error> {
     // SAFETY: the caller allows the constructors; the types are those of fabric.h.
     unsafe {

@@ -124,6 +124,8 @@ impl Requests {
         code as i32
     }
 
+    /// # Safety
+    /// As for [`transmit`](Self::transmit), and `request` is an unused one of the pool.
     #[inline]
     unsafe fn start(
         &self,

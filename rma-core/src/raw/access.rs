@@ -38,8 +38,8 @@ unsafe impl Send for Parent {}
 unsafe impl Sync for Parent {}
 
 impl Access {
-    /// A `parent` must be borrowed for as long as the result can be used.
-    pub(super) fn new(part: Arc<Part>, parent: Option<&Self>) -> Self {
+    /// A window's own.
+    pub(super) fn new(part: Arc<Part>) -> Self {
         Self {
             links: Links::new(part.team.size()),
             stamp: Stamp::default(),
@@ -47,8 +47,18 @@ impl Access {
             pid: part.engine().pid,
             fence_used: AtomicBool::new(false),
             part,
-            parent: parent.map(|window| Parent { window: window.into(), engine: OnceLock::new() }),
+            parent: None,
         }
+    }
+
+    /// That of a context of `window`.
+    ///
+    /// # Safety
+    /// `window` stays borrowed for as long as the result can be used.
+    pub(super) unsafe fn within(window: &Self) -> Self {
+        let mut access = Self::new(window.part.clone());
+        access.parent = Some(Parent { window: window.into(), engine: OnceLock::new() });
+        access
     }
 
     /// The team that the window was created on.
@@ -60,7 +70,7 @@ impl Access {
     /// The window's own `Access`, if this is a context.
     #[inline]
     pub(super) fn parent(&self) -> Option<&Self> {
-        // SAFETY: a context borrows its window.
+        // SAFETY: see `within`.
         self.parent.as_ref().map(|parent| unsafe { parent.window.as_ref() })
     }
 

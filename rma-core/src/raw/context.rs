@@ -22,7 +22,8 @@ impl Window {
         if !matches!(self.stamp.mode(), Mode::LockAll | Mode::LockAllUnchecked) {
             return Err(self.cannot("open a context outside a lock-all epoch"));
         }
-        let access = Access::new(self.part.clone(), Some(self));
+        // SAFETY: the context borrows the window.
+        let access = unsafe { Access::within(self) };
         access.stamp.begin(Mode::LockAllUnchecked);
         self.contexts.fetch_add(1, Ordering::Relaxed);
         Ok(Context { access, window: self })

@@ -69,6 +69,9 @@ impl Window {
     }
 
     /// As [`create`](Self::create), and [keeps](Self::keep) `owner` even if the call fails halfway.
+    ///
+    /// # Safety
+    /// As [`create`](Self::create).
     pub(crate) unsafe fn create_keeping(
         team: &Team,
         (base, size): (*mut u8, usize),

@@ -105,6 +105,9 @@ impl Access {
     }
 
     /// Leaves to the target an operation whose blocks lie in several regions.
+    ///
+    /// # Safety
+    /// As [`issue`](Self::issue).
     #[cold]
     unsafe fn issue_across_regions(&self, link: &Link, operation: &Operation) -> Result<u64> {
         let at = operation.target.disp;

@@ -36,6 +36,9 @@ impl Access {
     }
 
     /// As [`issue`](Self::issue) for whole elements in plain bytes, compiled for one kind of action.
+    ///
+    /// # Safety
+    /// As [`issue`](Self::issue), for what the action reads and writes.
     #[inline(never)]
     pub(super) unsafe fn issue_bytes(
         &self,
@@ -52,6 +55,8 @@ impl Access {
         }
     }
 
+    /// # Safety
+    /// As [`issue`](Self::issue), and the operation's sizes agree.
     #[inline(always)]
     unsafe fn locate(&self, link: &Link, operation: &Operation, notifies: bool) -> Result<u64> {
         if operation.target.shape.size() == 0 {
@@ -146,6 +151,9 @@ impl Access {
     }
 
     /// Carries an operation without the target's CPU, or gives `None` if messages have to.
+    ///
+    /// # Safety
+    /// As [`carry`](Self::carry).
     #[inline(never)]
     unsafe fn bypass_target(
         &self,

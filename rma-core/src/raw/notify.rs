@@ -44,6 +44,8 @@ impl Access {
         unsafe { self.notify(&Operation::new(action, source, Sink::NONE, target), counter) }
     }
 
+    /// # Safety
+    /// As [`issue`](Self::issue).
     unsafe fn notify(&self, operation: &Operation, counter: usize) -> Result<Request> {
         let link = self.admit(operation.target.rank)?;
         let counters = self.description(link)?.notifications as usize;

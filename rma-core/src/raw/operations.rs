@@ -147,6 +147,9 @@ impl Access {
     }
 
     /// `action` is a closure so that each kind gets its own copy of the path for plain bytes.
+    ///
+    /// # Safety
+    /// As [`issue`](Self::issue).
     #[inline(always)]
     unsafe fn operate(
         &self,
@@ -185,6 +188,9 @@ impl Access {
     }
 
     /// Hands a small put straight to the fabric, if it is in range and nothing is in its way.
+    ///
+    /// # Safety
+    /// As [`put`](Self::put), for the `len` bytes at `from`.
     #[inline(never)]
     unsafe fn put_bytes(
         &self,

@@ -42,7 +42,7 @@ pub struct Share {
 
 impl Window {
     pub(super) fn new(part: Part) -> Self {
-        Self::over(Access::new(Arc::new(part), None))
+        Self::over(Access::new(Arc::new(part)))
     }
 
     fn over(access: Access) -> Self {
@@ -151,7 +151,7 @@ impl Drop for Window {
         if !self.needs_closing || is_over || self.check_unused().is_err() {
             return;
         }
-        let vacant = Access::new(self.part.clone(), None);
+        let vacant = Access::new(self.part.clone());
         let mut orphan = Self::over(std::mem::replace(&mut self.access, vacant));
         orphan.needs_closing = false;
         if self.team().size() == 1 {

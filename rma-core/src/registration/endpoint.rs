@@ -101,6 +101,8 @@ impl Endpoint {
         Ok((Local { base, len, descriptor: Some(region.descriptor) }, region.remote))
     }
 
+    /// # Safety
+    /// The memory stays mapped until the region is deregistered or the fabric closes.
     unsafe fn add_region(
         &self,
         base: *mut u8,
