@@ -30,7 +30,13 @@ impl Protocol {
 
 impl Display for Protocol {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(["direct", "rdma", "eager", "rendezvous", "atomic"][*self as usize])
+        f.pad(match self {
+            Self::Direct => "direct",
+            Self::Rdma => "rdma",
+            Self::Eager => "eager",
+            Self::Rendezvous => "rendezvous",
+            Self::Atomic => "atomic",
+        })
     }
 }
 

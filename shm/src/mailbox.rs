@@ -171,8 +171,8 @@ impl Mailbox {
             has_arrivals: AtomicBool::new(false),
             closed: AtomicBool::new(false),
         });
-        let shared = (porch.clone(), presence.clone());
-        let porter = spawn_service("rma-door", move || shared.0.serve(&arena, &shared.1))?;
+        let (served, shown) = (porch.clone(), presence.clone());
+        let porter = spawn_service("rma-door", move || served.serve(&arena, &shown))?;
         Ok(Self { porch, presence, porter: Some(porter) })
     }
 

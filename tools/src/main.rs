@@ -9,6 +9,11 @@ mod tune;
 use std::process::ExitCode;
 
 use clap::Parser;
+use rma_hw_tests::CountingAllocator;
+
+/// The self-test and the survey both count allocations.
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator;
 
 /// Launch, benchmark, inspect and tune the RMA engine.
 #[derive(Parser)]

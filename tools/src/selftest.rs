@@ -7,10 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, ensure};
 use rma_core::settings::Origin;
 use rma_core::{Runtime, Settings, bootstrap};
-use rma_hw_tests::{Campaign, CountingAllocator, Job, Outcome, Suite};
-
-#[global_allocator]
-static ALLOCATOR: CountingAllocator = CountingAllocator;
+use rma_fabric::Backend;
+use rma_hw_tests::{Campaign, Job, Outcome, Suite};
 
 /// The arguments of `rma selftest`.
 #[derive(clap::Args)]
@@ -31,7 +29,7 @@ pub struct Args {
 /// Runs the tests as one rank, or starts the ranks.
 pub fn run(args: Args) -> Result<ExitCode> {
     let settings = Settings::load()?;
-    let names_fabric = settings.fabric != Default::default();
+    let names_fabric = settings.fabric != Backend::Auto;
     let ranks = args.ranks.get();
     if bootstrap::launcher()?.is_none() && ranks > 1 && !args.suite.list {
         // One machine uses a network only if it poses as several nodes.

@@ -16,6 +16,11 @@ use super::objects::Objects;
 use super::watch::Watch;
 use crate::{Access, Error, Local, Options, Peer, Remote, Result, Work};
 
+/// Where in [`Liveness::words`] our own reads land, and where peers knock.
+const LANDING: usize = 1;
+const DOOR: usize = 2;
+const WORD: usize = size_of::<u64>();
+
 /// How peers can check on an endpoint. It ends the endpoint's address.
 #[repr(C, packed)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -44,7 +49,7 @@ impl Pulse {
 
     /// Where to knock.
     pub fn door(&self) -> Remote {
-        Remote { address: self.beacon.address + 16, key: self.beacon.key }
+        Remote { address: self.beacon.address + (DOOR * WORD) as u64, key: self.beacon.key }
     }
 
     /// The read that [`Liveness::probe`] gave has been posted.
@@ -84,8 +89,9 @@ impl Liveness {
         let (mut beacon, own) = (Beacon::zeroed(), objects.info.ip());
         if own.is_none() || has_door {
             // SAFETY: the caller's promise.
-            let region =
-                unsafe { objects.register_own(self.words.as_ptr().cast(), 24, Access::Remote) }?;
+            let region = unsafe {
+                objects.register_own(self.words.as_ptr().cast(), 3 * WORD, Access::Remote)
+            }?;
             (beacon.address, beacon.key) = (region.remote.address, region.remote.key);
             (self.descriptor, self.grace) = (Some(region.descriptor), options.peer_timeout / 2);
         }
@@ -113,15 +119,15 @@ impl Liveness {
             watch.ask(peer, SocketAddr::new(Ipv6Addr::from(ip).to_canonical(), port));
         }
         let descriptor = Some(self.descriptor.filter(|_| !pulse.is_reading)?);
-        let base = self.words.as_ptr().cast::<u8>().wrapping_add(8);
-        Some(Work::Read(Local { base, len: 8, descriptor }, Remote { address, key }))
+        let base = self.words.as_ptr().cast::<u8>().wrapping_add(LANDING * WORD);
+        Some(Work::Read(Local { base, len: WORD, descriptor }, Remote { address, key }))
     }
 
     /// The word on which peers knock.
     #[inline]
     pub fn door(&self) -> &AtomicU64 {
         // SAFETY: the words live as long as `self`.
-        unsafe { &self.words.as_ref()[2] }
+        unsafe { &self.words.as_ref()[DOOR] }
     }
 
     /// The peer has answered a read.

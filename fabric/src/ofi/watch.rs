@@ -104,7 +104,9 @@ pub fn guess_ip() -> Option<IpAddr> {
     let mut first = std::ptr::null_mut();
     // SAFETY: the list is as getifaddrs(3) describes it, and is freed after its last use.
     unsafe {
-        (libc::getifaddrs(&mut first) == 0).then_some(())?;
+        if libc::getifaddrs(&mut first) != 0 {
+            return None;
+        }
         let addresses = std::iter::successors(first.as_ref(), |entry| entry.ifa_next.as_ref())
             .filter(|entry| entry.ifa_flags & RUNNING == RUNNING)
             .filter_map(|entry| Some((ip_of(entry.ifa_addr)?, text(entry.ifa_name))));

@@ -25,8 +25,12 @@ impl Nodes {
         let (mut local, mut leaders, mut one_host) = (Vec::new(), Vec::new(), true);
         let mut seen = HashSet::default();
         for (rank, site) in (0..).zip(group.members().map(|process| directory.site(process))) {
-            local.extend((site.node == here.node).then_some(rank));
-            leaders.extend(seen.insert(site.node).then_some(rank));
+            if site.node == here.node {
+                local.push(rank);
+            }
+            if seen.insert(site.node) {
+                leaders.push(rank);
+            }
             one_host &= site.host == here.host;
         }
         let [local, leaders] =

@@ -20,6 +20,10 @@ use crate::protocol::{Control, Description, Exposure, Memory};
 use crate::team::Team;
 
 const CREATION: &str = "the creation of a window";
+/// Keeps the parts of different windows on cache lines of their own, which are fetched in pairs.
+const PART_ALIGNMENT: usize = 128;
+/// Blocks up to this size are zeroed by hand, which gives them their pages.
+const ZEROED_BY_HAND: usize = 256 << 10;
 
 impl Window {
     /// Allocates a window in which this rank has `size` zero bytes. Collective.
@@ -139,11 +143,9 @@ impl<'a> Draft<'a> {
     }
 
     fn allocate(&mut self, size: usize) -> Result<Memory> {
-        // Keeps the parts of different windows on cache lines of their own.
-        let alignment = self.hints.alignment.max(if size > 0 { 128 } else { 0 });
+        let alignment = self.hints.alignment.max(if size > 0 { PART_ALIGNMENT } else { 0 });
         let block = self.holdings.allocate(size, alignment)?;
-        // Smaller blocks were zeroed by hand, which gave them their pages.
-        if size > 256 << 10 {
+        if size > ZEROED_BY_HAND {
             reserve(&block, size)?;
         }
         Ok(describe_block(&block, size))
@@ -154,7 +156,7 @@ impl<'a> Draft<'a> {
         let (team, rank) = (self.team, self.team.rank());
         let total = sizes.iter().fold(0, |total: usize, &size| total.saturating_add(size));
         let made = (rank == 0)
-            .then(|| self.holdings.allocate(total, self.hints.alignment.max(128)))
+            .then(|| self.holdings.allocate(total, self.hints.alignment.max(PART_ALIGNMENT)))
             .transpose();
         let place =
             made.as_ref().ok().and_then(|made| made.as_ref().map(Block::place)).unwrap_or_default();
@@ -185,6 +187,7 @@ impl<'a> Draft<'a> {
     fn finish(self, memory: Result<Memory>) -> Result<Window> {
         let (call, flavor) = (self.team.collective(CREATION), self.flavor as u8);
         let mut part = None;
+        // A bit survives only if every rank sets it: the traits of all, and a common flavour.
         let vote = memory
             .and_then(|memory| self.expose(memory))
             .map(|own| vec![part.insert(own).traits.bits(), 1 << flavor]);

@@ -176,7 +176,9 @@ impl Window {
     #[inline]
     pub(super) fn check_no_lock(&self, action: &str) -> Result<()> {
         if self.maybe_locked.load(Ordering::Relaxed) {
-            self.locked_rank().map_or(Ok(()), |_| Err(self.cannot(action)))?;
+            if self.locked_rank().is_some() {
+                return Err(self.cannot(action));
+            }
             self.maybe_locked.store(false, Ordering::Relaxed);
         }
         Ok(())

@@ -119,12 +119,9 @@ impl Window {
         let mut awaited = None;
         loop {
             let is_held = |link: &Link| awaited == Some(link.rank);
+            let turn = if awaited.is_some() { Turn::Overdue } else { Turn::Fresh };
             let refuses = |(link, near): &(&Link, &Near)| {
-                !is_held(link)
-                    && !near
-                        .control
-                        .lock()
-                        .try_lock(LockMode::Shared, awaited.map_or(Turn::Fresh, |_| Turn::Overdue))
+                !is_held(link) && !near.control.lock().try_lock(LockMode::Shared, turn)
             };
             let Some((index, (link, near))) =
                 self.near_links().enumerate().find(|(_, pair)| refuses(pair))

@@ -56,7 +56,9 @@ impl Access {
         let entry = unsafe { self.issue(operation, true)? };
         match &link.near {
             Some(near) if !link.is_busy() => {
-                near.control.notification(counter).inspect(|counter| counter.increment());
+                if let Some(counter) = near.control.notification(counter) {
+                    counter.increment();
+                }
                 near.presence.wake();
             }
             _ => self.lane(link, self.way(link)?).signal(Kind::Notify, 0, counter as u64)?,

@@ -80,15 +80,19 @@ pub(super) struct Holdings {
 
 impl Holdings {
     pub fn new(runtime: &Runtime) -> Self {
-        let (blocks, owners, in_reach) = Default::default();
-        Self { runtime: runtime.clone(), blocks, owners, in_reach }
+        Self {
+            runtime: runtime.clone(),
+            blocks: Vec::new(),
+            owners: Mutex::default(),
+            in_reach: AtomicBool::new(false),
+        }
     }
 
     pub fn keep(&self, owner: impl Send + 'static) {
         self.owners.lock().unwrap_or_else(PoisonError::into_inner).push(Box::new(owner));
     }
 
-    /// Allocates zero bytes for the window's lifetime.
+    /// Allocates `size` zeroed bytes for the window's lifetime.
     pub fn allocate(&mut self, size: usize, alignment: usize) -> Result<Block> {
         let block = self.runtime.allocator().allocate_zeroed(size, alignment)?;
         self.blocks.push(block.clone());

@@ -139,8 +139,11 @@ impl Window {
     ) -> Result<()> {
         self.check_no_access("start")?;
         self.stamp.begin(Mode::Started);
-        let enrolled =
-            self.enrol(&self.targets, targets, |link| (self.is_open(link), self.open(link)).0);
+        let enrolled = self.enrol(&self.targets, targets, |link| {
+            let was_open = self.is_open(link);
+            self.open(link);
+            was_open
+        });
         let call = self.collective("a post", POSTED);
         let await_post = |link: &Link| match (&link.near, advance(&link.starts)) {
             _ if assert.contains(Assert::NO_CHECK) => Ok(()),

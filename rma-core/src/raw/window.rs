@@ -46,15 +46,14 @@ impl Window {
     }
 
     fn over(access: Access) -> Self {
-        let (maybe_locked, contexts, arrivals, targets, origins, exposed) = Default::default();
         Self {
             access,
-            maybe_locked,
-            contexts,
-            arrivals,
-            targets,
-            origins,
-            exposed,
+            maybe_locked: AtomicBool::new(false),
+            contexts: AtomicUsize::new(0),
+            arrivals: AtomicU64::new(0),
+            targets: Roster::default(),
+            origins: Roster::default(),
+            exposed: AtomicBool::new(false),
             needs_closing: true,
         }
     }

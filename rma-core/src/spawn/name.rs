@@ -48,7 +48,9 @@ impl Name {
         let (place, secrets) = text.strip_prefix(SCHEME)?.split_once('/')?;
         let (host, number) = place.rsplit_once(':')?;
         let allowed = |c: char| c.is_ascii_alphanumeric() || ".-_:".contains(c);
-        ((1..=255).contains(&host.len()) && host.chars().all(allowed)).then_some(())?;
+        if !(1..=255).contains(&host.len()) || !host.chars().all(allowed) {
+            return None;
+        }
         let mut both = [Secret::default(); 2];
         hex::decode_to_slice(secrets, both.as_flattened_mut()).ok()?;
         let number = number.parse().ok().filter(|&number| number > 0)?;

@@ -124,11 +124,15 @@ impl Listener {
         let host = if address.is_unspecified() { host_name() } else { address.to_string() };
         let name = Name::new(host, socket.local_addr()?.port());
         let (queue, callers) = mpsc::channel();
-        let shared = (socket.clone(), name.clone());
+        let (listening, own_name) = (socket.clone(), name.clone());
         rma_shm::spawn_service("rma-port", move || {
-            for caller in shared.0.incoming() {
+            for caller in listening.incoming() {
                 match caller {
-                    Ok(stream) => drop(Line::admit(stream, &shared.1).map(|it| queue.send(it))),
+                    Ok(stream) => {
+                        if let Some(admitted) = Line::admit(stream, &own_name) {
+                            let _ = queue.send(admitted);
+                        }
+                    }
                     // The socket has been shut down.
                     Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
                     // Descriptors have run out, perhaps not for long.

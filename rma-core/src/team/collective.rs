@@ -135,7 +135,11 @@ impl Collective<'_> {
 
     pub fn agree<T>(&self, own: Result<T>) -> Result<T> {
         let mut value = None;
-        self.allreduce(own.map(|own| value = Some(own)).map(|()| Vec::new()), |_, _| ())?;
+        let vote = own.map(|own| {
+            value = Some(own);
+            Vec::new()
+        });
+        self.allreduce(vote, |_, _| ())?;
         Ok(value.expect("this rank's failure would have been returned"))
     }
 

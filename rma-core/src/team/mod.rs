@@ -118,10 +118,10 @@ impl Team {
         let how = reduction(op, T::ELEMENT);
         let (reduce, own) = (how.as_ref().ok().copied(), how.map(|_| cast_slice(data).to_vec()));
         let total = self.collective("an allreduce").allreduce(own, |total, operand| {
-            // SAFETY: both hold as many whole elements as `data`.
-            reduce.inspect(|how| unsafe {
-                how.apply(total.as_mut_ptr(), operand.as_ptr(), total.len())
-            });
+            if let Some(how) = reduce {
+                // SAFETY: both hold as many whole elements as `data`.
+                unsafe { how.apply(total.as_mut_ptr(), operand.as_ptr(), total.len()) };
+            }
         })?;
         cast_slice_mut(data).copy_from_slice(&total);
         Ok(())
