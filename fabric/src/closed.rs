@@ -2,8 +2,8 @@
 
 use crate::*;
 
-/// An endpoint that has no address and fails every call. Putting it in the place of a live one closes that, which is
-/// the only way to take back the buffers of work that does not end.
+/// An endpoint that has no address and fails every call. Putting it in the place of a live one
+/// closes that, which is the only way to take back the buffers of work that does not end.
 pub struct Closed {
     /// Those of the endpoint that it replaces.
     pub limits: Limits,

@@ -3,6 +3,9 @@
 use std::os::fd::RawFd;
 use std::time::Duration;
 
+/// The most bytes in a [`Fabric::address`].
+pub const MAX_ADDRESS: usize = 200;
+
 /// One reliable, connectionless endpoint with its domain and completion queue.
 ///
 /// The caller serialises every call, and no call waits for a peer. Dropping the
@@ -11,7 +14,7 @@ pub trait Fabric: Send {
     /// What this endpoint can do. Never changes.
     fn limits(&self) -> &Limits;
 
-    /// The bytes that a peer passes to [`connect`](Self::connect). At most 200.
+    /// The bytes that a peer passes to [`connect`](Self::connect). At most [`MAX_ADDRESS`].
     fn address(&self) -> &[u8];
 
     /// Names a peer, which may be this endpoint itself. Any handshake runs later, inside

@@ -6,6 +6,7 @@ mod closed;
 mod interface;
 mod ofi;
 mod pinning;
+mod random;
 mod select;
 #[cfg(feature = "sim")]
 pub mod sim;

@@ -55,7 +55,7 @@ pub(crate) struct Card {
     pub token: u64,
     pub mailbox: Address,
     fabric_len: u64,
-    fabric: [u8; 200],
+    fabric: [u8; rma_fabric::MAX_ADDRESS],
 }
 
 impl Card {

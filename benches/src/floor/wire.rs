@@ -6,15 +6,12 @@ use std::time::Duration;
 use anyhow::Result;
 use rma_core::Team;
 use rma_fabric::{
-    Access, Event, Fabric, Flush, Local, Options, Payload, Peer, Posted, Remote, Work,
+    Access, Event, Fabric, Flush, Local, MAX_ADDRESS, Options, Payload, Peer, Posted, Remote, Work,
 };
 
 use crate::buffer::Buffer;
 use crate::pattern::{Operation, Pattern, Turns};
 use crate::timing::{Trial, spin_until, time};
-
-/// The most that [`Fabric::address`] returns.
-const ADDRESS_BYTES: usize = 200;
 
 /// Any key will do, since the endpoint has one region.
 const KEY: u64 = 1;
@@ -58,11 +55,11 @@ impl Wire {
 
         let mut address = fabric.address().to_vec();
         let own = [address.len() as u64, region.remote.address + span as u64, region.remote.key];
-        address.resize(ADDRESS_BYTES, 0);
+        address.resize(MAX_ADDRESS, 0);
         let other = 1 - pair.rank();
         let [len, first, key] = pair.allgather(&[own])?[other];
         let addresses = pair.allgather(&address)?;
-        let peer = fabric.connect(&addresses[other * ADDRESS_BYTES..][..len as usize])?;
+        let peer = fabric.connect(&addresses[other * MAX_ADDRESS..][..len as usize])?;
 
         let mut endpoint = Endpoint {
             fabric,

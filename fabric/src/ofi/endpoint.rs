@@ -76,7 +76,7 @@ impl Endpoint {
         let naps = !provider.offloads_rma && !provider.wakes;
         let mut endpoint = Self {
             limits: limits(&objects, provider, receives),
-            address: objects.name(200 - size_of::<Beacon>())?,
+            address: objects.name(MAX_ADDRESS - size_of::<Beacon>())?,
             objects,
             requests: Requests::new(transmits, receives, send_level, write_level),
             liveness: Liveness::new(),

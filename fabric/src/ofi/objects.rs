@@ -9,6 +9,7 @@ use super::info::Info;
 use super::library::{Library, version};
 use super::provider::{Class, Provider};
 use super::sys::*;
+use crate::random::random;
 use crate::{Access, Error, Region, Remote, Result, Sleep, pinning};
 
 /// Fields close in this order, each before what it was opened from or is bound to.
@@ -219,11 +220,9 @@ impl Objects {
         len: usize,
         access: Access,
     ) -> Result<Region> {
-        let mut key = [0; 8];
-        rustix::rand::getrandom(&mut key, rustix::rand::GetRandomFlags::empty())
-            .map_err(|error| Error::Transport(format!("no random numbers for a key: {error}")))?;
+        let key = random()?;
         // SAFETY: the caller's promise.
-        unsafe { self.register(base, len, access, u64::from_ne_bytes(key)) }
+        unsafe { self.register(base, len, access, key) }
     }
 
     pub fn deregister(&mut self, region: Region) {

@@ -14,6 +14,7 @@ use super::device::{self, Device, QueuePair};
 use super::mailbox::{Greeting, Mailbox};
 use super::send_queue::SendQueue;
 use super::sys;
+use crate::random::random;
 use crate::{Error, Event, Peer, Result};
 
 const FIRST_INTERVAL: Duration = Duration::from_millis(2);
@@ -301,15 +302,4 @@ impl Link {
             wants_reply: self.is_connecting().into(),
         }
     }
-}
-
-fn random<T: bytemuck::Pod>() -> Result<T> {
-    let mut value = T::zeroed();
-    // The kernel never cuts a request of up to 256 bytes short.
-    rustix::rand::getrandom(
-        bytemuck::bytes_of_mut(&mut value),
-        rustix::rand::GetRandomFlags::empty(),
-    )
-    .map_err(|error| Error::Transport(format!("cannot get random bytes: {error}")))?;
-    Ok(value)
 }

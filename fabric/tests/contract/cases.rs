@@ -23,7 +23,7 @@ pub fn limits_are_coherent(open: Open<'_>) {
     assert!(limits.inline_size <= limits.message_size && limits.receive_depth >= 4);
     assert!(limits.atomics != Atomics::Absent || !limits.orders_atomics);
     let first = rig.node(0).fabric.address().to_vec();
-    assert!(first.len() <= 200 && first != rig.node(1).fabric.address());
+    assert!(first.len() <= rma_fabric::MAX_ADDRESS && first != rig.node(1).fabric.address());
 }
 
 pub fn peers_are_numbered_densely(open: Open<'_>) {
