@@ -7,10 +7,10 @@
 mod cases;
 mod harness;
 mod programs;
+mod suite;
 #[cfg(feature = "trials")]
 pub mod trials;
 
-pub use harness::{
-    CountingAllocator, Effort, Failure, Flavor, Job, Outcome, Suite, Summary, allocations_during,
-};
+pub use harness::{CountingAllocator, Effort, Failure, Flavor, Job, Outcome, allocations_during};
 pub use programs::Campaign;
+pub use suite::{Suite, Summary};

@@ -1,4 +1,4 @@
-//! What every case stands on: its job, its windows, and the loop that runs and reports it.
+//! What every case stands on: its job, its windows and its memory.
 
 mod bootstrap;
 mod case;
@@ -8,7 +8,6 @@ mod issue;
 mod job;
 mod memory;
 pub(crate) mod process;
-mod runner;
 mod watchdog;
 
 pub(crate) use case::{Case, case};
@@ -19,5 +18,4 @@ pub(crate) use issue::{Issue, at};
 pub use job::{Effort, Job};
 pub(crate) use memory::{Block, View, noise};
 pub use process::{CountingAllocator, allocations_during};
-pub use runner::{Suite, Summary};
 pub(crate) use watchdog::{Watchdog, abandon};

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use rma_core::Op;
 
-use super::{Case, Effort, Failure, Flavor, Job, Outcome, Watchdog, abandon};
 use crate::cases::GROUPS;
+use crate::harness::{Case, Effort, Failure, Flavor, Job, Outcome, Watchdog, abandon};
 
 /// Which cases to run, and how. Every rank must be given the same.
 #[derive(Clone, Debug, clap::Args)]
