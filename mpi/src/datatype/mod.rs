@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use foldhash::fast::FixedState;
-pub use predefined::{Family, operator, predefined_element, register_operators};
+pub use predefined::{operator, predefined_element, register_operators};
 use rma_core::{Element, Layout, Op, Shape};
 
 use self::decode::Decoded;

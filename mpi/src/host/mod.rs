@@ -1,6 +1,7 @@
 //! The host MPI: its handle types, its constants and the calls we make to it.
 
 mod calls;
+mod family;
 mod process;
 mod symbols;
 
@@ -10,6 +11,7 @@ use std::sync::OnceLock;
 
 pub use calls::*;
 pub use constants::*;
+pub use family::Family;
 pub use process::{comm_alone, process_rank};
 pub use symbols::{function, require_matching_host};
 
@@ -20,7 +22,6 @@ mod constants {
     use rma_core::{Element, Op};
 
     use super::*;
-    use crate::datatype::Family;
 
     include!(concat!(env!("OUT_DIR"), "/constants.rs"));
 }

@@ -6,12 +6,12 @@ use rma_core::{ErrorKind, Team};
 use rma_core::raw::{self, Flavor, Hints};
 
 use super::attributes::Description;
+use super::checks::{checked_size, require_host_memory};
 use super::info::HintValues;
 use super::{WINDOWS, Window, handles, on_window};
 use crate::error::{Error, Object, Result, fail, handled};
 use crate::export::{InOut, Out};
 use crate::host::*;
-use crate::memory::{checked_size, require_host_memory};
 use crate::{requests, runtime};
 
 export! {

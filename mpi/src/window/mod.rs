@@ -1,6 +1,7 @@
 //! Windows: from the program's handle to the engine's window.
 
 mod attributes;
+mod checks;
 mod handles;
 mod info;
 mod lifetime;
@@ -9,6 +10,7 @@ mod queries;
 use std::ffi::c_int;
 use std::sync::Mutex;
 
+pub use checks::checked_size;
 pub use handles::free_spare_handles;
 pub use info::alignment;
 use rma_core::raw;
