@@ -90,8 +90,15 @@ export! {
 
 /// Runs a call about one target, unless that is `MPI_PROC_NULL`.
 #[inline(always)]
-fn on_target(call: &str, win: Win, rank: c_int, body: impl FnOnce(&raw::Window, usize) -> Result<()>) -> Code {
-    on_window(call, win, |window| target_rank(rank)?.map_or(Ok(()), |rank| body(&window.engine, rank)))
+fn on_target(
+    call: &str,
+    win: Win,
+    rank: c_int,
+    body: impl FnOnce(&raw::Window, usize) -> Result<()>,
+) -> Code {
+    on_window(call, win, |window| {
+        target_rank(rank)?.map_or(Ok(()), |rank| body(&window.engine, rank))
+    })
 }
 
 #[inline]
@@ -99,7 +106,10 @@ fn lock_mode(lock_type: c_int) -> Result<LockMode> {
     match lock_type {
         MPI_LOCK_EXCLUSIVE => Ok(LockMode::Exclusive),
         MPI_LOCK_SHARED => Ok(LockMode::Shared),
-        _ => fail!(MPI_ERR_LOCKTYPE, "lock type {lock_type} is neither MPI_LOCK_EXCLUSIVE nor MPI_LOCK_SHARED"),
+        _ => fail!(
+            MPI_ERR_LOCKTYPE,
+            "lock type {lock_type} is neither MPI_LOCK_EXCLUSIVE nor MPI_LOCK_SHARED"
+        ),
     }
 }
 

@@ -36,7 +36,12 @@ struct Recent {
 impl Translations {
     /// Runs `body` on the ranks that the members of `group` have in `whole`, the window's group.
     #[inline]
-    pub fn with(&self, group: Group, whole: Group, body: impl FnOnce(&[usize]) -> Result<()>) -> Result<()> {
+    pub fn with(
+        &self,
+        group: Group,
+        whole: Group,
+        body: impl FnOnce(&[usize]) -> Result<()>,
+    ) -> Result<()> {
         self.0.with(|recent| {
             let freed = FREED.load(Ordering::Relaxed);
             match recent.groups.iter().find(|(known, _)| *known == group) {
@@ -67,7 +72,8 @@ fn translate(group: Group, whole: Group) -> Result<Vec<usize>> {
     let members: Vec<c_int> = (0..size).collect();
     let mut ranks = members.clone();
     // SAFETY: both arrays hold `size` ranks.
-    unsafe { Group_translate_ranks(group, size, members.as_ptr(), whole, ranks.as_mut_ptr()) }.check()?;
+    unsafe { Group_translate_ranks(group, size, members.as_ptr(), whole, ranks.as_mut_ptr()) }
+        .check()?;
     if let Some(stranger) = ranks.iter().position(|&rank| rank == MPI_UNDEFINED) {
         fail!(MPI_ERR_GROUP, "member {stranger} of the group has no part in the window");
     }

@@ -34,7 +34,11 @@ unsafe impl<T: Send> Sync for Guarded<T> {}
 impl<T> Guarded<T> {
     /// Guards `value`.
     pub const fn new(value: T) -> Self {
-        Self { mutex: Mutex::new(()), in_use: AtomicBool::new(false), value: UnsafeCell::new(value) }
+        Self {
+            mutex: Mutex::new(()),
+            in_use: AtomicBool::new(false),
+            value: UnsafeCell::new(value),
+        }
     }
 
     /// Runs `body` with sole access to the value.

@@ -7,29 +7,38 @@
 //! The crate has no Rust interface. Its entry points are C functions, whose safety contract is the
 //! MPI standard: handles are live, and buffers are as large and as long-lived as the call says.
 
-cfg_select! {
-    has_host => {
-        #[macro_use]
-        mod export;
+// Each has a `cfg` of its own, since rustfmt does not find modules inside a macro.
+#[cfg(has_host)]
+#[macro_use]
+mod export;
 
-        mod datatype;
-        mod epochs;
-        mod error;
-        mod groups;
-        mod guarded;
-        mod handle_map;
-        mod host;
-        mod memory;
-        mod operations;
-        mod progress;
-        mod requests;
-        mod runtime;
-        #[cfg(not(any(abi = "open_mpi", async_hook)))]
-        mod waiting;
-        mod window;
-    }
-    _ => {
-        #[cfg(not(test))]
-        mod no_host;
-    }
-}
+#[cfg(has_host)]
+mod datatype;
+#[cfg(has_host)]
+mod epochs;
+#[cfg(has_host)]
+mod error;
+#[cfg(has_host)]
+mod groups;
+#[cfg(has_host)]
+mod guarded;
+#[cfg(has_host)]
+mod handle_map;
+#[cfg(has_host)]
+mod host;
+#[cfg(has_host)]
+mod memory;
+#[cfg(not(any(has_host, test)))]
+mod no_host;
+#[cfg(has_host)]
+mod operations;
+#[cfg(has_host)]
+mod progress;
+#[cfg(has_host)]
+mod requests;
+#[cfg(has_host)]
+mod runtime;
+#[cfg(all(has_host, not(any(abi = "open_mpi", async_hook))))]
+mod waiting;
+#[cfg(has_host)]
+mod window;

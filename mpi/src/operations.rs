@@ -182,10 +182,20 @@ fn not_comparable(element: Element) -> Result<Element> {
 }
 
 #[inline(always)]
-unsafe fn put(window: &Window, from: *const u8, origin: Data, place: Place, target: Data) -> Issued {
+unsafe fn put(
+    window: &Window,
+    from: *const u8,
+    origin: Data,
+    place: Place,
+    target: Data,
+) -> Issued {
     // SAFETY: both paths describe the caller's buffer as the caller did.
     unsafe {
-        if origin == target && place.rank >= 0 && !from.is_null() && let Some((len, _)) = origin.gapless() {
+        if origin == target
+            && place.rank >= 0
+            && !from.is_null()
+            && let Some((len, _)) = origin.gapless()
+        {
             return Ok(Some(window.engine.put(Source::bytes(from, len), place.bytes(len))?));
         }
         put_general(window, from, origin, place, target)
@@ -194,7 +204,13 @@ unsafe fn put(window: &Window, from: *const u8, origin: Data, place: Place, targ
 
 #[cold]
 #[inline(never)]
-unsafe fn put_general(window: &Window, base: *const u8, origin: Data, place: Place, target: Data) -> Issued {
+unsafe fn put_general(
+    window: &Window,
+    base: *const u8,
+    origin: Data,
+    place: Place,
+    target: Data,
+) -> Issued {
     let origin = origin.bytes()?;
     let target = target.bytes()?.receiving(&origin, "target")?;
     let Some(target) = place.resolve(window, target.shape())? else { return Ok(None) };
@@ -206,7 +222,11 @@ unsafe fn put_general(window: &Window, base: *const u8, origin: Data, place: Pla
 unsafe fn get(window: &Window, into: *mut u8, origin: Data, place: Place, target: Data) -> Issued {
     // SAFETY: both paths describe the caller's buffer as the caller did.
     unsafe {
-        if origin == target && place.rank >= 0 && !into.is_null() && let Some((len, _)) = origin.gapless() {
+        if origin == target
+            && place.rank >= 0
+            && !into.is_null()
+            && let Some((len, _)) = origin.gapless()
+        {
             return Ok(Some(window.engine.get(Sink::bytes(into, len), place.bytes(len))?));
         }
         get_general(window, into, origin, place, target)
@@ -215,7 +235,13 @@ unsafe fn get(window: &Window, into: *mut u8, origin: Data, place: Place, target
 
 #[cold]
 #[inline(never)]
-unsafe fn get_general(window: &Window, base: *mut u8, origin: Data, place: Place, target: Data) -> Issued {
+unsafe fn get_general(
+    window: &Window,
+    base: *mut u8,
+    origin: Data,
+    place: Place,
+    target: Data,
+) -> Issued {
     let target = target.bytes()?;
     let origin = origin.bytes()?.receiving(&target, "origin")?;
     let Some(target) = place.resolve(window, target.shape())? else { return Ok(None) };
@@ -224,12 +250,28 @@ unsafe fn get_general(window: &Window, base: *mut u8, origin: Data, place: Place
 }
 
 #[inline(always)]
-unsafe fn accumulate(window: &Window, from: *const u8, origin: Data, place: Place, target: Data, op: Operator) -> Issued {
+unsafe fn accumulate(
+    window: &Window,
+    from: *const u8,
+    origin: Data,
+    place: Place,
+    target: Data,
+    op: Operator,
+) -> Issued {
     let op = operator(op)?;
     // SAFETY: both paths describe the caller's buffer as the caller did.
     unsafe {
-        if origin == target && place.rank >= 0 && !from.is_null() && let Some((len, Some(element))) = origin.gapless() {
-            return Ok(Some(window.engine.accumulate(Source::bytes(from, len), place.bytes(len), op, element)?));
+        if origin == target
+            && place.rank >= 0
+            && !from.is_null()
+            && let Some((len, Some(element))) = origin.gapless()
+        {
+            return Ok(Some(window.engine.accumulate(
+                Source::bytes(from, len),
+                place.bytes(len),
+                op,
+                element,
+            )?));
         }
         accumulate_general(window, from, origin, place, target, op)
     }
@@ -237,7 +279,14 @@ unsafe fn accumulate(window: &Window, from: *const u8, origin: Data, place: Plac
 
 #[cold]
 #[inline(never)]
-unsafe fn accumulate_general(window: &Window, base: *const u8, origin: Data, place: Place, target: Data, op: Op) -> Issued {
+unsafe fn accumulate_general(
+    window: &Window,
+    base: *const u8,
+    origin: Data,
+    place: Place,
+    target: Data,
+    op: Op,
+) -> Issued {
     let origin = origin.elements()?;
     let items = target.elements()?.receiving(&origin, "target")?;
     let Some(target) = place.resolve(window, items.shape())? else { return Ok(None) };
@@ -256,12 +305,23 @@ unsafe fn get_accumulate(
     op: Operator,
 ) -> Issued {
     let op = operator(op)?;
-    let alike = result.1 == target && !result.0.is_null() && (op == Op::NoOp || origin.1 == target && !origin.0.is_null());
+    let alike = result.1 == target
+        && !result.0.is_null()
+        && (op == Op::NoOp || origin.1 == target && !origin.0.is_null());
     // SAFETY: both paths describe the caller's buffers as the caller did.
     unsafe {
-        if alike && place.rank >= 0 && let Some((len, Some(element))) = target.gapless() {
+        if alike
+            && place.rank >= 0
+            && let Some((len, Some(element))) = target.gapless()
+        {
             let (source, sink) = (Source::bytes(origin.0, len), Sink::bytes(result.0, len));
-            return Ok(Some(window.engine.get_accumulate(source, sink, place.bytes(len), op, element)?));
+            return Ok(Some(window.engine.get_accumulate(
+                source,
+                sink,
+                place.bytes(len),
+                op,
+                element,
+            )?));
         }
         get_accumulate_general(window, origin, result, place, target, op)
     }
@@ -284,7 +344,8 @@ unsafe fn get_accumulate_general(
     let updated = items.clone().receiving(&origin, "target")?;
     let Some(whole) = place.resolve(window, items.shape())? else { return Ok(None) };
     let element = items.common_element(&result, op)?;
-    let operand = if op == Op::NoOp { Source::bytes(from, items.size()) } else { source(from, &origin)? };
+    let operand =
+        if op == Op::NoOp { Source::bytes(from, items.size()) } else { source(from, &origin)? };
     let engine = &window.engine;
     let fetched = result.clone().receiving(&updated, "result")?;
     let mut request = None;
@@ -292,11 +353,18 @@ unsafe fn get_accumulate_general(
     unsafe {
         if updated.size() < items.size() {
             // A short origin updates only the start of the target, but all of it is fetched.
-            engine.wait_request(engine.get_accumulate(operand, sink(into, &result)?, whole, Op::NoOp, element)?)?;
+            engine.wait_request(engine.get_accumulate(
+                operand,
+                sink(into, &result)?,
+                whole,
+                Op::NoOp,
+                element,
+            )?)?;
         }
         if let Some(target) = place.resolve(window, updated.shape())? {
             items.common_element(&origin, op)?;
-            request = Some(engine.get_accumulate(operand, sink(into, &fetched)?, target, op, element)?);
+            request =
+                Some(engine.get_accumulate(operand, sink(into, &fetched)?, target, op, element)?);
         }
     }
     Ok(request)

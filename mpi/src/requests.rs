@@ -33,7 +33,11 @@ static PENDING: Mutex<VecDeque<Pending>> = Mutex::new(VecDeque::new());
 static ANY_PENDING: AtomicBool = AtomicBool::new(false);
 
 /// A host request that completes when `operation` does; `None` stands for one with nothing to do.
-pub fn track(call: &'static str, window: &'static Window, operation: Option<raw::Request>) -> Result<Request> {
+pub fn track(
+    call: &'static str,
+    window: &'static Window,
+    operation: Option<raw::Request>,
+) -> Result<Request> {
     let Some(operation) = operation.filter(|operation| !operation.is_done()) else {
         return completed();
     };

@@ -70,7 +70,8 @@ pub fn team(comm: Comm) -> Result<Team> {
     let size = output(|size| Comm_size(comm, size))? as usize;
     let team = Team::from_allgather(runtime, rank, size, |mine, all| allgather(comm, mine, all))?;
     // SAFETY: `drop_team` takes the box back.
-    unsafe { Comm_set_attr(comm, *team_key, Box::into_raw(Box::new(team.clone())).cast()) }.check()?;
+    unsafe { Comm_set_attr(comm, *team_key, Box::into_raw(Box::new(team.clone())).cast()) }
+        .check()?;
     progress::attach_to_host()?;
     Ok(team)
 }
@@ -86,7 +87,14 @@ fn allgather(comm: Comm, mine: &[u8], all: &mut [u8]) -> std::result::Result<(),
 }
 
 /// A duplicate gets a team of its own, since threads may create windows on both at once.
-extern "C" fn copy_no_team(_: Comm, _: c_int, _: usize, _: usize, _: usize, copied: Out<c_int>) -> Code {
+extern "C" fn copy_no_team(
+    _: Comm,
+    _: c_int,
+    _: usize,
+    _: usize,
+    _: usize,
+    copied: Out<c_int>,
+) -> Code {
     copied.set(0).map_or(MPI_ERR_ARG, |()| MPI_SUCCESS)
 }
 

@@ -72,7 +72,8 @@ impl Contents {
         self.addresses.reserve(lengths[1]);
         self.large.reserve(lengths[2]);
         self.datatypes.reserve(lengths[3]);
-        let into = (self.integers.as_mut_ptr(), self.addresses.as_mut_ptr(), self.datatypes.as_mut_ptr());
+        let into =
+            (self.integers.as_mut_ptr(), self.addresses.as_mut_ptr(), self.datatypes.as_mut_ptr());
         // SAFETY: the arrays have room for the lengths of the envelope, and the host fills them.
         unsafe {
             let code = cfg_select! {
@@ -106,7 +107,8 @@ impl Contents {
 impl Drop for Contents {
     fn drop(&mut self) {
         for datatype in &mut self.datatypes {
-            let derived = || Envelope::of(*datatype).is_ok_and(|envelope| !envelope.is_predefined());
+            let derived =
+                || Envelope::of(*datatype).is_ok_and(|envelope| !envelope.is_predefined());
             if super::predefined::known(*datatype).is_none() && derived() {
                 let _ = Type_free(datatype);
             }
@@ -139,7 +141,10 @@ impl<'a> Arguments<'a> {
             Some(large) => (take(large, n), &[][..]),
             None => (&[][..], self.integers(n)),
         };
-        large.iter().map(|&count| count as usize).chain(integers.iter().map(|&count| count as usize))
+        large
+            .iter()
+            .map(|&count| count as usize)
+            .chain(integers.iter().map(|&count| count as usize))
     }
 
     /// The next length.
@@ -150,9 +155,15 @@ impl<'a> Arguments<'a> {
 
     /// The next `n` displacements in bytes. With a `unit`, the constructor took multiples of it.
     #[inline]
-    pub fn offsets(&mut self, n: usize, unit: Option<isize>) -> impl Iterator<Item = isize> + use<'a> {
+    pub fn offsets(
+        &mut self,
+        n: usize,
+        unit: Option<isize>,
+    ) -> impl Iterator<Item = isize> + use<'a> {
         let as_counts = if self.large.is_some() || unit.is_some() { n } else { 0 };
         let scaled = move |offset: usize| (offset as isize).saturating_mul(unit.unwrap_or(1));
-        self.counts(as_counts).map(scaled).chain(take(&mut self.addresses, n - as_counts).iter().copied())
+        self.counts(as_counts)
+            .map(scaled)
+            .chain(take(&mut self.addresses, n - as_counts).iter().copied())
     }
 }

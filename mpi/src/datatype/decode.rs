@@ -59,7 +59,12 @@ impl Decoder {
         Ok(predefined.content)
     }
 
-    fn derived(&mut self, datatype: Datatype, envelope: Envelope, layout: &mut Layout) -> Result<Content> {
+    fn derived(
+        &mut self,
+        datatype: Datatype,
+        envelope: Envelope,
+        layout: &mut Layout,
+    ) -> Result<Content> {
         let mut contents = Contents::default();
         let contents = contents.read(datatype, envelope)?;
         let content = if envelope.combiner == MPI_COMBINER_STRUCT {
@@ -84,7 +89,9 @@ impl Decoder {
         let places = arguments.counts(count).zip(arguments.offsets(count, None));
         let mut members = Vec::with_capacity(count);
         let mut content = Content::Nothing;
-        for ((length, offset), &member) in places.zip(contents.datatypes()).filter(|((length, _), _)| *length > 0) {
+        for ((length, offset), &member) in
+            places.zip(contents.datatypes()).filter(|((length, _), _)| *length > 0)
+        {
             content = content.and(self.decode(member, layout)?);
             members.push((offset, length, layout.clone()));
         }
@@ -95,14 +102,19 @@ impl Decoder {
 
 /// Applies a constructor that takes one datatype.
 fn construct(combiner: c_int, layout: &mut Layout, mut arguments: Arguments) -> Result<()> {
-    let in_extents = matches!(combiner, MPI_COMBINER_VECTOR | MPI_COMBINER_INDEXED | MPI_COMBINER_INDEXED_BLOCK);
+    let in_extents =
+        matches!(combiner, MPI_COMBINER_VECTOR | MPI_COMBINER_INDEXED | MPI_COMBINER_INDEXED_BLOCK);
     let unit = in_extents.then(|| layout.extent());
     *layout = match combiner {
         MPI_COMBINER_DUP | MPI_COMBINER_RESIZED => return Ok(()),
         MPI_COMBINER_CONTIGUOUS => layout.repeat(arguments.count())?,
         MPI_COMBINER_VECTOR | MPI_COMBINER_HVECTOR => {
             let (count, length) = (arguments.count(), arguments.count());
-            layout.strided(count, length, arguments.offsets(1, unit).next().expect("one was taken"))?
+            layout.strided(
+                count,
+                length,
+                arguments.offsets(1, unit).next().expect("one was taken"),
+            )?
         }
         MPI_COMBINER_INDEXED | MPI_COMBINER_HINDEXED => {
             let count = arguments.count();
@@ -117,7 +129,11 @@ fn construct(combiner: c_int, layout: &mut Layout, mut arguments: Arguments) -> 
             let n = arguments.integers(1)[0] as usize;
             let mut counts = List::new();
             counts.extend(arguments.counts(3 * n));
-            let order = if arguments.integers(1)[0] == MPI_ORDER_C { Order::RowMajor } else { Order::ColumnMajor };
+            let order = if arguments.integers(1)[0] == MPI_ORDER_C {
+                Order::RowMajor
+            } else {
+                Order::ColumnMajor
+            };
             layout.subarray(&counts[..n], &counts[n..2 * n], &counts[2 * n..], order)?
         }
         MPI_COMBINER_DARRAY => distributed(layout.clone(), arguments)?,
@@ -139,7 +155,9 @@ fn distributed(mut layout: Layout, mut arguments: Arguments) -> Result<Layout> {
         let position = rank / grid[axis + 1..].iter().product::<c_int>() as usize % processes;
         let block = match (distributions[axis], blocks[axis]) {
             (MPI_DISTRIBUTE_CYCLIC, MPI_DISTRIBUTE_DFLT_DARG) => 1,
-            (MPI_DISTRIBUTE_NONE, _) | (_, MPI_DISTRIBUTE_DFLT_DARG) => size.div_ceil(processes).max(1),
+            (MPI_DISTRIBUTE_NONE, _) | (_, MPI_DISTRIBUTE_DFLT_DARG) => {
+                size.div_ceil(processes).max(1)
+            }
             (_, block) => block as usize,
         };
         let starts = (position * block..size).step_by(processes * block);

@@ -68,7 +68,10 @@ impl Content {
     #[cold]
     fn stand_in(self, op: Op) -> Result<Element> {
         let Self::Opaque(size) = self else {
-            fail!(MPI_ERR_TYPE, "the datatypes of an accumulate must consist of one predefined type");
+            fail!(
+                MPI_ERR_TYPE,
+                "the datatypes of an accumulate must consist of one predefined type"
+            );
         };
         let fits = |element: &Element| element.size() == usize::from(size) && !element.is_integer();
         match Element::ALL.into_iter().find(fits).or(Family::Unsigned.element(size.into())) {
@@ -182,7 +185,10 @@ impl Items {
     pub fn receiving(self, sent: &Self, side: &str) -> Result<Self> {
         let (room, bytes) = (self.size(), sent.size());
         if room < bytes {
-            fail!(MPI_ERR_TYPE, "{bytes} bytes do not fit the {room} that the {side}'s count and datatype describe");
+            fail!(
+                MPI_ERR_TYPE,
+                "{bytes} bytes do not fit the {room} that the {side}'s count and datatype describe"
+            );
         }
         if room == bytes {
             return Ok(self);

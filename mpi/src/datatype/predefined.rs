@@ -14,8 +14,6 @@ use crate::host::*;
 static KNOWN: HandleMap<Datatype, Predefined, 512> = HandleMap::new();
 static OPS: HandleMap<Operator, Op, 128> = HandleMap::new();
 
-
-
 /// What operations need to know of a predefined type.
 #[derive(Clone, Copy)]
 pub(super) struct Predefined {
@@ -55,7 +53,9 @@ impl Predefined {
             }
             MPI_COMBINER_F90_REAL => Some(Family::Real),
             MPI_COMBINER_F90_COMPLEX => Some(Family::Complex),
-            _ => DATATYPES.iter().find(|(name, _)| name.get() == datatype).map(|&(_, family)| family),
+            _ => {
+                DATATYPES.iter().find(|(name, _)| name.get() == datatype).map(|&(_, family)| family)
+            }
         };
         let element = family.and_then(|family| family.element(size.into()));
         let content = match element {
@@ -64,7 +64,8 @@ impl Predefined {
             None if extent == size.into() => Content::Opaque(size),
             None => Content::Mixed,
         };
-        let described = Self { gapless_size: if extent == size.into() { size } else { 0 }, content, element };
+        let described =
+            Self { gapless_size: if extent == size.into() { size } else { 0 }, content, element };
         KNOWN.insert(datatype, described);
         Ok(described)
     }

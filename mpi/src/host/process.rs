@@ -14,7 +14,8 @@ static PROCESS: OnceLock<Process> = OnceLock::new();
 /// This process's rank in the world. Called once, as the engine starts.
 pub fn process_rank() -> Result<usize> {
     if PROCESS.get().is_none() {
-        let _ = PROCESS.set(if output(Initialized)? != 0 { in_the_world()? } else { session::join()? });
+        let _ =
+            PROCESS.set(if output(Initialized)? != 0 { in_the_world()? } else { session::join()? });
     }
     Ok(process().rank as usize)
 }
@@ -31,7 +32,10 @@ fn process() -> &'static Process {
 }
 
 fn in_the_world() -> Result<Process> {
-    Ok(Process { rank: output(|rank| Comm_rank(MPI_COMM_WORLD.get(), rank))?, alone: MPI_COMM_SELF.get() })
+    Ok(Process {
+        rank: output(|rank| Comm_rank(MPI_COMM_WORLD.get(), rank))?,
+        alone: MPI_COMM_SELF.get(),
+    })
 }
 
 /// The program's sessions may end in any order, so we keep one of our own until it exits.
@@ -73,9 +77,14 @@ mod session {
     }
 
     /// The output of `call` on the group of the process set `name`.
-    fn from_set<T: Default>(session: Session, name: &CStr, call: impl FnOnce(Group, &mut T) -> Code) -> Result<T> {
+    fn from_set<T: Default>(
+        session: Session,
+        name: &CStr,
+        call: impl FnOnce(Group, &mut T) -> Code,
+    ) -> Result<T> {
         // SAFETY: the name is terminated.
-        let mut group = output(|group| unsafe { Group_from_session_pset(session, name.as_ptr(), group) })?;
+        let mut group =
+            output(|group| unsafe { Group_from_session_pset(session, name.as_ptr(), group) })?;
         let value = output(|value| call(group, value));
         Group_free(&mut group).check().and(value)
     }

@@ -88,7 +88,8 @@ fn next(name: &CStr) -> Option<usize> {
         let ours = library_of(next as *const () as usize);
         loaded_libraries().iter().find_map(|library| {
             // SAFETY: RTLD_NOLOAD runs no code; it only counts one more user of a loaded library.
-            let handle = unsafe { libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+            let handle =
+                unsafe { libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
             let handle = NonNull::new(handle)?.as_ptr();
             let found = look_up(handle, name).filter(|&address| library_of(address) != ours);
             if found.is_none() {
@@ -117,7 +118,11 @@ fn library_of(address: usize) -> Option<usize> {
 }
 
 fn loaded_libraries() -> Vec<CString> {
-    unsafe extern "C" fn note(info: *mut libc::dl_phdr_info, _: usize, names: *mut c_void) -> c_int {
+    unsafe extern "C" fn note(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        names: *mut c_void,
+    ) -> c_int {
         // SAFETY: the loader passes a terminated name, and `names` is the vector below.
         unsafe { (*names.cast::<Vec<CString>>()).push(CStr::from_ptr((*info).dlpi_name).into()) };
         0

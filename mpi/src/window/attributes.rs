@@ -65,7 +65,8 @@ impl Description {
     }
 
     fn get(&self, key: c_int, language: Language) -> Option<usize> {
-        let integer = |field: &c_int| (std::ptr::from_ref(field).expose_provenance(), *field as usize);
+        let integer =
+            |field: &c_int| (std::ptr::from_ref(field).expose_provenance(), *field as usize);
         let (address, value) = match key {
             MPI_WIN_BASE => (self.base, self.base),
             MPI_WIN_SIZE => ((&raw const self.size).expose_provenance(), self.size as usize),
@@ -82,9 +83,17 @@ impl Description {
 }
 
 /// Answers a query if it is for a predefined attribute of one of our windows.
-fn answer(win: Win, key: c_int, language: Language, value: &Out<usize>, found: &Out<c_int>) -> Option<Code> {
+fn answer(
+    win: Win,
+    key: c_int,
+    language: Language,
+    value: &Out<usize>,
+    found: &Out<c_int>,
+) -> Option<Code> {
     let attribute = lock(&DESCRIPTIONS).get(&win)?.get(key, language)?;
-    Some(handled("MPI_Win_get_attr", Object::Window(win), || value.set(attribute).and(found.set(1))))
+    Some(handled("MPI_Win_get_attr", Object::Window(win), || {
+        value.set(attribute).and(found.set(1))
+    }))
 }
 
 export! {
@@ -107,7 +116,13 @@ mod fortran {
     const C_POINTER: c_int = 0;
 
     #[unsafe(no_mangle)]
-    extern "C" fn MPII_Win_get_attr(win: Win, key: c_int, value: Out<usize>, found: Out<c_int>, kind: c_int) -> Code {
+    extern "C" fn MPII_Win_get_attr(
+        win: Win,
+        key: c_int,
+        value: Out<usize>,
+        found: Out<c_int>,
+        kind: c_int,
+    ) -> Code {
         let language = if kind == C_POINTER { Language::C } else { Language::Fortran };
         answer(win, key, language, &value, &found)
             // In Fortran, each predefined key is one more than in C.
@@ -122,7 +137,9 @@ mod fortran {
     extern "C" fn MPII_Win_set_attr(win: Win, key: c_int, value: usize, kind: c_int) -> Code {
         handles::note_attribute(win);
         // SAFETY: the signature is that of MPICH's mpir_attr_generic.h.
-        unsafe { call!("MPII_Win_set_attr", (win: Win, key: c_int, value: usize, kind: c_int) -> Code) }
+        unsafe {
+            call!("MPII_Win_set_attr", (win: Win, key: c_int, value: usize, kind: c_int) -> Code)
+        }
     }
 }
 

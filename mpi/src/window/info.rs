@@ -26,7 +26,12 @@ struct Hint {
 
 const HINTS: [Hint; 10] = [
     Hint { key: c"no_locks", default: c"false", accepts: is_boolean, changeable: true },
-    Hint { key: c"accumulate_ordering", default: c"rar,raw,war,waw", accepts: is_ordering, changeable: true },
+    Hint {
+        key: c"accumulate_ordering",
+        default: c"rar,raw,war,waw",
+        accepts: is_ordering,
+        changeable: true,
+    },
     Hint {
         key: c"accumulate_ops",
         default: c"same_op_no_op",
@@ -39,7 +44,12 @@ const HINTS: [Hint; 10] = [
     Hint { key: NONCONTIGUOUS, default: c"false", accepts: is_boolean, changeable: false },
     Hint { key: WORD_ATOMICS, default: c"false", accepts: is_boolean, changeable: false },
     Hint { key: ALIGNMENT, default: c"16", accepts: is_size, changeable: false },
-    Hint { key: c"mpi_memory_alloc_kinds", default: c"mpi,system", accepts: |_| false, changeable: false },
+    Hint {
+        key: c"mpi_memory_alloc_kinds",
+        default: c"mpi,system",
+        accepts: |_| false,
+        changeable: false,
+    },
 ];
 
 fn is_boolean(value: &str) -> bool {
@@ -51,7 +61,8 @@ fn is_size(value: &str) -> bool {
 }
 
 fn is_ordering(value: &str) -> bool {
-    value == "none" || value.split(',').all(|order| matches!(order.trim(), "rar" | "raw" | "war" | "waw"))
+    value == "none"
+        || value.split(',').all(|order| matches!(order.trim(), "rar" | "raw" | "war" | "waw"))
 }
 
 /// The values that a window was given for `HINTS`. Unknown keys and values are ignored.
@@ -78,7 +89,10 @@ impl HintValues {
     }
 
     fn in_effect(&self) -> impl Iterator<Item = (&CStr, &CStr)> {
-        HINTS.iter().zip(&self.given).map(|(hint, given)| (hint.key, given.as_deref().unwrap_or(hint.default)))
+        HINTS
+            .iter()
+            .zip(&self.given)
+            .map(|(hint, given)| (hint.key, given.as_deref().unwrap_or(hint.default)))
     }
 
     pub fn for_engine(&self) -> Hints {
@@ -105,7 +119,8 @@ fn value(info: Info, key: &CStr) -> Result<Option<String>> {
     // Longer than any value that we accept.
     let mut text = [0; 64];
     // SAFETY: the key is terminated, and the host writes at most 63 bytes and a terminator.
-    let found = output(|found| unsafe { Info_get(info, key.as_ptr(), 63, text.as_mut_ptr(), found) })?;
+    let found =
+        output(|found| unsafe { Info_get(info, key.as_ptr(), 63, text.as_mut_ptr(), found) })?;
     let text = CStr::from_bytes_until_nul(&text).ok().filter(|_| found != 0);
     Ok(text.map(|text| text.to_string_lossy().trim().to_owned()))
 }

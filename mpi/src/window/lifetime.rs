@@ -2,8 +2,8 @@
 
 use std::sync::Mutex;
 
-use rma_core::{ErrorKind, Team};
 use rma_core::raw::{self, Flavor, Hints};
+use rma_core::{ErrorKind, Team};
 
 use super::attributes::Description;
 use super::checks::{checked_size, require_host_memory};
@@ -108,8 +108,10 @@ fn create(
             Ok((share, HintValues::read(info)?, handles::take()?))
         });
         // If this rank cannot go on, the others must hear of it rather than wait.
-        let (share, hints, handle) = prepared.inspect_err(|error| raw::Window::decline(&team, error.message()))?;
-        let engine = open(&team, share, hints.for_engine()).inspect_err(|_| _ = handles::release(handle))?;
+        let (share, hints, handle) =
+            prepared.inspect_err(|error| raw::Window::decline(&team, error.message()))?;
+        let engine =
+            open(&team, share, hints.for_engine()).inspect_err(|_| _ = handles::release(handle))?;
         base.map_or(Ok(()), |base| base.set(engine.base()))?;
         Description::publish(handle, &engine);
         let group = output(|group| Comm_group(comm, group))?;
@@ -151,7 +153,10 @@ fn close(call: &str, win: Win) -> Code {
 
 fn dynamic(window: &Window) -> Result<&raw::Window> {
     if window.engine.flavor() != Flavor::Dynamic {
-        fail!(MPI_ERR_RMA_FLAVOR, "only a window from MPI_Win_create_dynamic takes attached memory");
+        fail!(
+            MPI_ERR_RMA_FLAVOR,
+            "only a window from MPI_Win_create_dynamic takes attached memory"
+        );
     }
     Ok(&window.engine)
 }

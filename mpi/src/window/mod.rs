@@ -41,7 +41,12 @@ static WINDOWS: HandleMap<Win, &'static Window, 1024> = HandleMap::new();
 #[inline(always)]
 pub fn on_window(call: &str, win: Win, body: impl FnOnce(&'static Window) -> Result<()>) -> Code {
     match WINDOWS.get(win) {
-        Some(window) => handled(call, Object::Window(win), #[inline(always)] || body(window)),
+        Some(window) => handled(
+            call,
+            Object::Window(win),
+            #[inline(always)]
+            || body(window),
+        ),
         None => no_such_window(call),
     }
 }
