@@ -40,6 +40,8 @@
 pub mod bootstrap;
 pub mod dispatch;
 pub mod raw;
+// Public only so that the benchmarks can time its data structures.
+#[doc(hidden)]
 pub mod registration;
 pub mod settings;
 
