@@ -47,20 +47,12 @@ pub trait Fabric: Send {
     unsafe fn post(&mut self, peer: Peer, work: Work<'_>, token: u64, more: bool)
     -> Result<Posted>;
 
-    /// Posts a write of [`Payload::Inline`] by the shortest way, and returns whether it was
-    /// accepted. If not, [`post`](Self::post) tells why.
-    fn write_inline(
-        &mut self,
-        peer: Peer,
-        bytes: &[u8],
-        to: Remote,
-        token: u64,
-        more: bool,
-    ) -> bool {
-        // SAFETY: the work has no `Local`.
-        let posted =
-            unsafe { self.post(peer, Work::Write(Payload::Inline(bytes), to), token, more) };
-        matches!(posted, Ok(Posted::Accepted))
+    /// Starts a write of 1 to [`Limits::inline_size`] bytes that yields no event, or returns
+    /// `false` to leave it to [`post`](Self::post). Only an endpoint that orders writes and
+    /// flushes by [`Flush::ReadBack`] takes one, so a later read answers for it. Behind unfinished
+    /// work it may be held back, as with `more`.
+    fn inject(&mut self, _peer: Peer, _bytes: &[u8], _to: Remote) -> bool {
+        false
     }
 
     /// Offers a buffer of [`Limits::message_size`] bytes for one message from any peer. Up to

@@ -22,7 +22,7 @@ fn on_two_nodes(seed: u64, body: impl Fn(&Runtime, &dyn Fn() -> Counts) -> Resul
         });
         let settings = Settings { ranks_per_node: Some(1), ..Settings::default() };
         let runtime = Runtime::start_on(settings, bootstrap, open)?;
-        body(&runtime, &|| network.counts_of(address.wait()))?;
+        body(&runtime, &move || network.counts_of(address.wait()))?;
         runtime.finalize()
     };
     thread::scope(|scope| {
@@ -56,29 +56,30 @@ fn operations_take_few_requests() {
     on_two_nodes(roomy_seed(), |runtime, counts| {
         let team = runtime.world();
         let hints = Hints { word_atomics: true, ..Hints::default() };
-        let window = Window::allocate(&team, 1 << 20, 8, hints)?;
+        let owner = Window::allocate(&team, 1 << 20, 8, hints)?;
         let mut buffer = vec![0_u64; 1 << 17];
         let (base, rank, word) = (buffer.as_mut_ptr().cast::<u8>(), black_box(1), black_box(0));
+        let window = &owner;
         // SAFETY: for all three, the buffer is left alone until the flush.
-        let put = |disp, len| unsafe {
+        let put = move |disp, len| unsafe {
             window.put(Source::bytes(base, len), Target::bytes(rank, disp, len)).map(drop)
         };
         // SAFETY: as above.
-        let get = |disp| unsafe {
+        let get = move |disp| unsafe {
             window.get(Sink::bytes(base.add(8 * disp), 8), Target::bytes(rank, disp, 8)).map(drop)
         };
         // SAFETY: as above.
-        let add = || unsafe {
+        let add = move || unsafe {
             window.fetch_and_op(base, base.add(8), rank, word, Op::Sum, Element::U64).map(drop)
         };
         // The most work requests, doorbells and completions that each may take, with its flush.
         let cases: [(_, &dyn Fn() -> Result<()>, _); _] = [
-            ("put, 8 B", &|| put(word, 8), [2, 2, 1]),
-            ("64 puts, 8 B", &|| (0..64).try_for_each(|disp| put(disp, 8)), [65, 3, 3]),
-            ("put, 4 KiB", &|| put(word, 4 << 10), [2, 2, 2]),
-            ("put, 1 MiB", &|| put(word, 1 << 20), [2, 2, 2]),
-            ("get, 8 B", &|| get(word), [1, 1, 1]),
-            ("64 gets, 8 B", &|| (0..64).try_for_each(get), [64, 3, 3]),
+            ("put, 8 B", &move || put(word, 8), [2, 2, 1]),
+            ("64 puts, 8 B", &move || (0..64).try_for_each(|disp| put(disp, 8)), [65, 3, 2]),
+            ("put, 4 KiB", &move || put(word, 4 << 10), [2, 2, 2]),
+            ("put, 1 MiB", &move || put(word, 1 << 20), [2, 2, 2]),
+            ("get, 8 B", &move || get(word), [1, 1, 1]),
+            ("64 gets, 8 B", &move || (0..64).try_for_each(get), [64, 3, 3]),
             ("fetch-and-add", &add, [1, 1, 1]),
         ];
         window.lock_all(Assert::NO_CHECK)?;
@@ -98,7 +99,7 @@ fn operations_take_few_requests() {
             assert!((0..3).all(fits), "{name} takes {least:?}, not {most:?}");
         }
         window.unlock_all()?;
-        window.free().map_err(|(_, error)| error)
+        owner.free().map_err(|(_, error)| error)
     });
 }
 

@@ -8,6 +8,11 @@ use crate::{Atomic, Local, Payload, Peer, Remote, Work};
 
 const LENGTH: usize = 32;
 
+/// The entry after those of the chain stands ready as an inline write.
+const ALONE: usize = LENGTH;
+
+type Entries = [Entry; LENGTH + 1];
+
 /// The most inline data that leaves an mlx5 write within four 64-byte blocks.
 pub const MAX_INLINE: usize = 220;
 
@@ -20,9 +25,10 @@ struct Entry {
 }
 
 pub struct Chain {
-    /// `LENGTH` entries, linked once and for all. A raw pointer, since they point at each other.
+    /// [`Entries`], linked once and for all. A raw pointer, since they point at each other.
     entries: *mut Entry,
     len: usize,
+    atomic_flags: u32,
     /// Whom the requests are for, if there are any.
     pub peer: Peer,
     /// Whether a request holds a buffer or is a message, so that its end should be seen soon.
@@ -30,19 +36,28 @@ pub struct Chain {
 }
 
 impl Chain {
-    pub fn new() -> Self {
+    /// An adapter may let an atomic overtake earlier ones unless it is fenced. Software devices
+    /// keep the order anyway, and Soft-RoCE's fence can leave a request waiting for ever.
+    pub fn new(is_hardware: bool) -> Self {
+        let atomic_flags = if is_hardware { sys::IBV_SEND_FENCE } else { 0 };
         // SAFETY: zeros are valid for C structures and bytes.
-        let entries: Box<[Entry; LENGTH]> = unsafe { Box::new_zeroed().assume_init() };
+        let entries: Box<Entries> = unsafe { Box::new_zeroed().assume_init() };
         let entries = Box::into_raw(entries).cast::<Entry>();
         for index in 0..LENGTH {
-            // SAFETY: in bounds. The last link points past the end, but `post` cuts it.
+            // SAFETY: in bounds. `post` cuts the chain where it ends.
             unsafe {
                 let entry = entries.add(index);
                 (*entry).request.next = entry.add(1).cast();
                 (*entry).request.sg_list = &raw mut (*entry).buffer;
             }
         }
-        Self { entries, len: 0, peer: Peer(0), awaited: false }
+        // SAFETY: in bounds.
+        unsafe {
+            let alone = entries.add(ALONE);
+            (*alone).carry(sys::IBV_WR_RDMA_WRITE, Payload::Inline(&[]), false);
+            (*alone).request.sg_list = &raw mut (*alone).buffer;
+        }
+        Self { entries, len: 0, atomic_flags, peer: Peer(0), awaited: false }
     }
 
     #[inline]
@@ -87,8 +102,7 @@ impl Chain {
                         (sys::IBV_WR_ATOMIC_CMP_AND_SWP, expected, new)
                     }
                 };
-                // Without the fence, an atomic may overtake earlier ones.
-                entry.describe(opcode, sys::IBV_SEND_FENCE, segment(Local { len: 8, ..local }));
+                entry.describe(opcode, self.atomic_flags, segment(Local { len: 8, ..local }));
                 entry.request.wr.atomic.remote_addr = remote.address;
                 entry.request.wr.atomic.rkey = remote.key as u32;
                 entry.request.wr.atomic.compare_add = compare_add;
@@ -108,6 +122,27 @@ impl Chain {
             (request.num_sge, request.send_flags) = (0, 0);
         }
         self.awaited = true;
+    }
+
+    /// Posts one unsignalled inline write, whatever the chain holds.
+    #[inline(always)]
+    pub fn post_alone(
+        &mut self,
+        device: &Device,
+        pair: &QueuePair,
+        id: u64,
+        bytes: &[u8],
+        to: Remote,
+    ) -> io::Result<()> {
+        // SAFETY: the entry is in bounds and well formed, and its data is copied during the call.
+        unsafe {
+            let entry = self.entries.add(ALONE);
+            (*entry).request.wr_id = id;
+            (*entry).buffer.addr = bytes.as_ptr() as u64;
+            (*entry).buffer.length = bytes.len() as u32;
+            (*entry).aim(to);
+            device.post_send(pair, entry.cast())
+        }
     }
 
     /// Posts the requests, the last one with a completion if `signal`, and empties the chain.
@@ -140,7 +175,7 @@ impl Chain {
 impl Drop for Chain {
     fn drop(&mut self) {
         // SAFETY: `new` made this pointer from such a box.
-        drop(unsafe { Box::from_raw(self.entries.cast::<[Entry; LENGTH]>()) });
+        drop(unsafe { Box::from_raw(self.entries.cast::<Entries>()) });
     }
 }
 

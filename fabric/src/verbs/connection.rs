@@ -135,6 +135,13 @@ impl Connections {
         }))
     }
 
+    /// The link to `peer`, if work may be posted on it.
+    #[inline(always)]
+    pub fn established(&mut self, peer: Peer) -> Option<&mut Link> {
+        let link = self.named.get_mut(peer.0 as usize)?.link.as_deref_mut()?;
+        (link.phase == Phase::Established).then_some(link)
+    }
+
     /// Takes back every name, so that numbering starts afresh. No work may be outstanding.
     pub fn forget_names(&mut self) {
         self.names.clear();
@@ -286,6 +293,14 @@ impl Link {
             // Random, so that packets meant for an earlier user of the number do not fit.
             sequence: random::<u32>()? & NUMBER_MASK,
         }))
+    }
+
+    /// Adds this link's `peer` to those whose send queues may end unsignalled.
+    #[inline(always)]
+    pub fn note_unsignalled(&mut self, peer: Peer, peers: &mut Vec<Peer>) {
+        if !std::mem::replace(&mut self.noted, true) {
+            peers.push(peer);
+        }
     }
 
     fn is_connecting(&self) -> bool {

@@ -12,8 +12,8 @@ const SIGNAL_INTERVAL: u32 = 32;
 /// What to do when a request has finished.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Slot {
-    /// Nothing: the request was the back end's own.
-    Marker,
+    /// Nothing: the request was injected, or the back end's own.
+    Silent,
     /// Report this token.
     Work(u64),
     /// Reverse the bytes of this atomic's result, then report the token.
@@ -31,7 +31,7 @@ pub struct SendQueue {
 
 impl SendQueue {
     pub fn new() -> Self {
-        Self { posted: 0, signalled: 0, finished: 0, slots: [Slot::Marker; DEPTH as usize] }
+        Self { posted: 0, signalled: 0, finished: 0, slots: [Slot::Silent; DEPTH as usize] }
     }
 
     #[inline]
@@ -39,8 +39,14 @@ impl SendQueue {
         self.posted.wrapping_sub(self.finished) == DEPTH
     }
 
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.posted == self.finished
+    }
+
+    #[inline]
+    pub fn next_position(&self) -> u32 {
+        self.posted
     }
 
     /// Records a request, for which there must be room, and returns its position.
@@ -116,7 +122,7 @@ mod tests {
     fn the_last_slot_is_always_signalled() {
         let mut queue = SendQueue::new();
         let signalled = (0..DEPTH).filter(|&position| {
-            queue.push(Slot::Marker);
+            queue.push(Slot::Silent);
             queue.signal(position == 9)
         });
         assert_eq!(signalled.collect::<Vec<_>>(), [9, 41, 73, 105, 127]);

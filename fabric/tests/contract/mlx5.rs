@@ -60,6 +60,25 @@ fn unsignalled_writes_overflow_no_queue_and_all_complete() {
     }
 }
 
+#[test]
+fn injected_writes_yield_no_event_keep_their_order_and_are_flushed_by_a_read() {
+    for seed in 0..16 {
+        let (network, mut rig) = rig(Profile::Mlx5, seed, 2);
+        let (window, peer) = (rig.memory(1, 8, Access::Remote), rig.peer(0, 1));
+        assert!(!rig.node(0).fabric.inject(peer, &[1], window.remote), "not yet connected");
+        rig.flush(0, 1, window);
+        let too_long = vec![1; rig.limits.inline_size + 1];
+        assert!(!rig.node(0).fabric.inject(peer, &too_long, window.remote));
+        let count = if rig.limits.inline_size == 0 { 0 } else { 1000_u64 };
+        for value in 1..=count {
+            let bytes = value.to_ne_bytes();
+            rig.until("room", |rig| rig.node(0).fabric.inject(peer, &bytes, window.remote));
+        }
+        rig.flush(0, 1, window);
+        assert_eq!((window.word(), network.violations()), (count, vec![]), "seed {seed}");
+    }
+}
+
 /// A failure completes every request, signalled or not, which the completion queue must hold.
 #[test]
 fn full_queues_to_dead_peers_fail_without_an_overrun() {

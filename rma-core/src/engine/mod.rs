@@ -98,11 +98,6 @@ impl Engine {
     }
 
     #[inline]
-    pub fn try_lock(&self) -> Option<SpinGuard<'_, State>> {
-        self.state.try_lock()
-    }
-
-    #[inline]
     pub fn settings(&self) -> &Settings {
         &self.commons.settings
     }

@@ -18,7 +18,7 @@ impl Lane<'_> {
     /// The source is valid now, and the sink until that entry has retired.
     pub unsafe fn update_words(&self, operation: &Operation, remote: Remote) -> Result<u64> {
         let Operation { action, source, sink, target } = *operation;
-        self.clear_for_rdma(false)?;
+        self.clear_for_rdma(false, 0)?;
         let runs = runs(target.shape, usize::MAX);
         let (source, sink) =
             (Stream::new(source.base, source.shape), Stream::new(sink.base, sink.shape));

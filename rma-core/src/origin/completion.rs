@@ -99,7 +99,9 @@ impl Lane<'_> {
             }
             let goal = begun.filter(|&goal| route.has_reached(board, goal))?;
             // Other threads may have issued more meanwhile.
-            if (route.issued(), route.updated) == (goal.issued, goal.mark) && route.fault.is_none()
+            if (route.issued(), route.updated) == (goal.issued, goal.mark)
+                && !route.unflushed
+                && route.fault.is_none()
             {
                 // Pairs with the Acquire in `Link::is_busy`.
                 self.busy.store(false, Ordering::Release);
@@ -163,7 +165,9 @@ impl Lane<'_> {
             state = self.engine.lock();
         }
         let state = &mut *state;
-        then(&mut state.protocols.routes[self.route], &mut state.board);
+        let route = &mut state.protocols.routes[self.route];
+        then(route, &mut state.board);
+        self.review_injection(route, &mut state.board);
         self.engine.keep_ticking(state);
         Ok(())
     }

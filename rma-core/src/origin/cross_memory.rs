@@ -33,7 +33,7 @@ impl Lane<'_> {
         if !neighbour.allows_cross_memory() {
             return Ok(false);
         }
-        self.clear_for_rdma(false)?;
+        self.clear_for_rdma(false, 0)?;
         let is_get = operation.action.fetches();
         let base = if is_get { operation.sink.base } else { operation.source.base.cast_mut() };
         // An error is the lane's, or `None` for the system's refusal.

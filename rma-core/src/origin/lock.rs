@@ -66,6 +66,7 @@ impl Lane<'_> {
             Header { flag: mode == LockMode::Exclusive, ..route.header(Kind::Lock) }
                 .send(&mut state.board, route.channel);
             route.lock = LockState::Requested(0);
+            self.review_injection(route, &mut state.board);
             self.busy.store(true, Ordering::Relaxed);
             self.engine.keep_ticking(state);
         }

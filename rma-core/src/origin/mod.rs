@@ -7,7 +7,7 @@ mod lock;
 mod messages;
 mod rdma;
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use crate::engine::{Blame, Engine, Scope, State, Wait};
 use crate::error::Result;
@@ -23,6 +23,8 @@ pub(crate) struct Lane<'a> {
     pub target: usize,
     /// Set while a flush has something to wait for, so that it can tell without the lock.
     pub busy: &'a AtomicBool,
+    /// The longest put that may go to the fabric without the lock, under which this is written.
+    pub inject_size: &'a AtomicUsize,
 }
 
 impl Lane<'_> {

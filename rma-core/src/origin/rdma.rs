@@ -1,6 +1,7 @@
 //! The rdma protocol over a fabric: inline, through a bounce buffer, or with no copy, by size.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use rma_data::copy_bytes;
 use rma_fabric::{Access, Local, Payload, Peer, Posted, Remote, Work};
@@ -19,16 +20,9 @@ const CHAINED: usize = 1 << 10;
 impl Route {
     /// Whether the target's memory may be touched behind its CPU's back.
     #[inline]
-    fn is_clear(&mut self, board: &mut Switchboard) -> bool {
-        if board.channel(self.channel).has_applied(self.ordered) {
-            self.ordered = 0;
-        }
-        self.is_known_clear()
-    }
-
-    #[inline(always)]
-    fn is_known_clear(&self) -> bool {
-        self.ordered == 0 && !matches!(self.lock, LockState::Requested(_))
+    fn is_clear(&self, board: &mut Switchboard) -> bool {
+        !matches!(self.lock, LockState::Requested(_))
+            && board.channel(self.channel).has_applied(self.ordered)
     }
 
     /// Whether work may be held back. A lone operation starts at once; a burst shares doorbells.
@@ -75,11 +69,15 @@ enum Staging {
 
 impl Lane<'_> {
     /// Whether an operation may go by rdma now. If not, a `small` one had better travel with the
-    /// messages that are in its way; any other waits for them.
+    /// messages that are in its way; any other waits for them. If so, puts of up to `inject_size`
+    /// bytes need not ask again.
     #[inline]
-    pub fn clear_for_rdma(&self, small: bool) -> Result<bool> {
+    pub fn clear_for_rdma(&self, small: bool, inject_size: usize) -> Result<bool> {
         self.wait_for("the lock or an acknowledgement", |route, board| {
             if route.is_clear(board) {
+                if inject_size != 0 {
+                    self.inject_size.store(inject_size, Ordering::Relaxed);
+                }
                 return Some(true);
             }
             board.request_acknowledgement(route.channel, route.ordered);
@@ -87,30 +85,21 @@ impl Lane<'_> {
         })
     }
 
-    /// Issues a put of at most [`Table::inline_size`] bytes if nothing is in its way, and returns
-    /// whether it did. Whatever can wait until the adapter has the request does.
-    #[inline(always)]
-    pub fn put_inline(&self, bytes: &[u8], remote: Remote) -> bool {
-        let Some(mut state) = self.engine.try_lock() else { return false };
-        let State { board, protocols, stats, .. } = &mut *state;
-        let route = &mut protocols.routes[self.route];
-        let (Some(network), Some(peer)) = (&mut board.network, route.peer) else { return false };
-        let (token, more) = (Token::Transfer(route.next_ticket()), route.may_chain());
-        if !(route.is_known_clear()
-            && self.has_room(route)
-            && network.write_inline(peer, bytes, remote, token, more))
-        {
-            return false;
+    /// Stops puts from being injected if a lock request or an ordered message is now in their way.
+    #[inline]
+    pub(super) fn review_injection(&self, route: &Route, board: &mut Switchboard) {
+        if self.inject_size.load(Ordering::Relaxed) != 0 && !route.is_clear(board) {
+            self.inject_size.store(0, Ordering::Relaxed);
         }
-        let (result, len) = (std::ptr::null_mut(), bytes.len());
-        route.push(
-            Pending::Transfer { bounce: None, result, len, is_write: true, _registration: None },
-            false,
-        );
-        route.unflushed = true;
-        stats.count(Protocol::Rdma, len);
-        self.note_started(&mut state);
-        true
+    }
+
+    /// Accounts for a put that the fabric has taken by [`inject`](rma_fabric::Fabric::inject).
+    #[inline]
+    pub fn note_injected(&self, len: usize) {
+        let state = &mut *self.engine.lock();
+        state.protocols.routes[self.route].unflushed = true;
+        state.stats.count(Protocol::Rdma, len);
+        self.note_started(state);
     }
 
     /// Issues a put or get whose target shape counts from `remote`, block by block. Returns the
@@ -126,7 +115,7 @@ impl Lane<'_> {
         remote: Remote,
     ) -> Result<Option<u64>> {
         let Operation { action, source, sink, target } = *operation;
-        if !self.clear_for_rdma(target.shape.size() <= table.eager_limit)? {
+        if !self.clear_for_rdma(target.shape.size() <= table.eager_limit, table.inline_size)? {
             return Ok(None);
         }
         let is_write = matches!(action, Action::Put);

@@ -78,7 +78,7 @@ impl Access {
             // A key that was looked up before waiting for the lock could be dead when that comes.
             let way = self.way(link)?;
             if operation.target.shape.size() > way.table.eager_limit {
-                self.lane(link, way).clear_for_rdma(false)?;
+                self.lane(link, way).clear_for_rdma(false, 0)?;
             }
         }
         loop {

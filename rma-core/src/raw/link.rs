@@ -1,9 +1,10 @@
 //! What an origin knows of one target, resolved when it is first needed.
 
 use std::ptr::{NonNull, null_mut};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use rma_fabric::Peer;
 use rma_shm::{Block, Counter, Neighbour, Presence, Stripes};
 
 use super::dynamic::Regions;
@@ -15,6 +16,7 @@ use crate::error::{Error, Result};
 use crate::origin::Lane;
 use crate::protocol::record::Kind;
 use crate::protocol::{Control, Description, Memory, RouteId, Signals, Site};
+use crate::registration::Endpoint;
 
 /// One target. An operation on mapped memory reads only the first cache line.
 #[repr(C, align(64))]
@@ -32,6 +34,8 @@ pub(super) struct Link {
     pub hold: AtomicU8,
     /// Whether the target is an origin of this rank's exposure epoch.
     pub is_origin: AtomicBool,
+    /// See [`Lane::inject_size`].
+    pub inject_size: AtomicUsize,
     pub rank: usize,
     /// The exposure and access epochs that this rank has opened with a neighbour.
     pub posts: AtomicU64,
@@ -66,6 +70,8 @@ pub(super) struct Near {
 pub(super) struct Way {
     engine: Arc<Engine>,
     route: RouteId,
+    /// The endpoint and its name for the target, if the fabric leads there.
+    pub fabric: Option<(Arc<Endpoint>, Peer)>,
     pub table: Table,
     pub description: Description,
     /// How many regions a target on another node has revoked.
@@ -167,6 +173,7 @@ impl Link {
             busy: AtomicBool::new(false),
             hold: AtomicU8::new(0),
             is_origin: AtomicBool::new(false),
+            inject_size: AtomicUsize::new(0),
             rank,
             posts: AtomicU64::new(0),
             starts: AtomicU64::new(0),
@@ -240,6 +247,7 @@ impl Access {
             window: self,
             target: link.rank,
             busy: &link.busy,
+            inject_size: &link.inject_size,
         }
     }
 
@@ -278,6 +286,7 @@ impl Access {
             Way {
                 engine: engine.clone(),
                 route,
+                fabric: state.board.network.as_ref().map(|it| it.endpoint.clone()).zip(peer),
                 table,
                 description: Description::default(),
                 generation,

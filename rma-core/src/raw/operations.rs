@@ -1,10 +1,11 @@
 //! Put, get and the accumulates. On mapped memory each inlines to a few checks and its copy.
 
 use std::slice;
+use std::sync::atomic::Ordering;
 
 use rma_data::{Element, Op, Shape, copy_bytes};
 
-use super::link::Link;
+use super::link::{Link, Way};
 use super::{Access, Request, Sink, Source, Target};
 use crate::error::{Error, Result};
 use crate::protocol::{Action, Description, Operation, Site, reduction};
@@ -199,15 +200,16 @@ impl Access {
         disp: usize,
         len: usize,
     ) -> Result<u64> {
-        if let Some(way) = link.used_way()
-            && len.wrapping_sub(1) < way.table.inline_size
+        if len.wrapping_sub(1) < link.inject_size.load(Ordering::Relaxed)
+            && let Some(way @ Way { fabric: Some((endpoint, peer)), .. }) = link.used_way()
             && let Description { memory, disp_unit, .. } = &way.description
             && let Some(at) = disp.checked_mul(*disp_unit)
-            && memory.size.checked_sub(at).is_some_and(|room| len <= room)
+            && at.checked_add(len).is_some_and(|end| end <= memory.size)
             && let Some(remote) = memory.remote(at)
             // SAFETY: the caller vouches for the source.
-            && self.lane(link, way).put_inline(unsafe { slice::from_raw_parts(from, len) }, remote)
+            && endpoint.inject(*peer, unsafe { slice::from_raw_parts(from, len) }, remote)
         {
+            self.lane(link, way).note_injected(len);
             return Ok(0);
         }
         let buffers = (from, std::ptr::null_mut());

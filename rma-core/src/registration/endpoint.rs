@@ -3,7 +3,7 @@
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use rma_fabric::{Access, Closed, Error, Fabric, Limits, Local, Region, Remote, Result};
+use rma_fabric::{Access, Closed, Error, Fabric, Limits, Local, Peer, Region, Remote, Result};
 use rma_shm::{Segment, SpinGuard, SpinLock};
 
 use super::KeyAllocator;
@@ -58,6 +58,13 @@ impl Endpoint {
 
     pub fn is_open(&self) -> bool {
         !self.fabric().address().is_empty()
+    }
+
+    /// [`Fabric::inject`], unless another thread is using the fabric.
+    #[inline(always)]
+    pub fn inject(&self, peer: Peer, bytes: &[u8], to: Remote) -> bool {
+        let Some(mut fabric) = self.fabric.try_lock() else { return false };
+        fabric.inject(peer, bytes, to)
     }
 
     /// How many regions have been registered so far.

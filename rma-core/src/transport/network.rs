@@ -115,21 +115,6 @@ impl Network {
         Ok(posted)
     }
 
-    /// Posts a write of at most [`Limits::inline_size`] bytes, and returns whether it was accepted.
-    #[inline(always)]
-    pub fn write_inline(
-        &mut self,
-        peer: Peer,
-        bytes: &[u8],
-        to: Remote,
-        token: Token,
-        more: bool,
-    ) -> bool {
-        let accepted = self.endpoint.fabric().write_inline(peer, bytes, to, token.encode(), more);
-        self.in_flight += usize::from(accepted);
-        accepted
-    }
-
     /// Sends the `len` bytes that `fill` writes into a bounce buffer, of which one must be free.
     /// If the fabric does not take them now, they are passed to `keep`.
     #[inline]

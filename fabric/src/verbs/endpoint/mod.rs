@@ -1,4 +1,6 @@
-//! The endpoint: posting work and turning completions into events.
+//! The endpoint: its set-up, and turning completions into events.
+
+mod posting;
 
 use std::mem::{self, MaybeUninit};
 
@@ -14,8 +16,8 @@ use super::request::{Completion, Request};
 use super::self_test::{self, AtomicResults};
 use super::send_queue::Slot;
 use crate::{
-    Access, Atomics, Error, Event, Fabric, Flush, Limits, Local, Options, Payload, Peer, Posted,
-    Region, Remote, Result, Sleep, Work,
+    Access, Atomics, Error, Event, Fabric, Flush, Limits, Local, Options, Peer, Posted, Region,
+    Remote, Result, Sleep, Work,
 };
 
 const MESSAGE_SIZE: usize = 8 << 10;
@@ -87,7 +89,7 @@ impl Endpoint {
             regions: Slab::new(),
             alarm,
             limits,
-            chain: Chain::new(),
+            chain: Chain::new(device.port.is_hardware()),
             room: device.completion_depth - reserved,
             unsignalled: Vec::new(),
             receives: Slab::with_capacity(device.receive_depth),
@@ -113,133 +115,6 @@ impl Endpoint {
 
     pub fn device(&self) -> &Device {
         &self.device
-    }
-
-    /// Whether the adapter would take `work`. Anything else would break the connection.
-    #[inline(always)]
-    fn accepts(&self, work: &Work<'_>) -> bool {
-        let limits = &self.limits;
-        let fits = |len: usize, most: usize| len.wrapping_sub(1) < most;
-        let buffer = |local: &Local, most| local.descriptor.is_some() && fits(local.len, most);
-        match work {
-            Work::Send(Payload::Inline(bytes)) | Work::Write(Payload::Inline(bytes), _) => {
-                fits(bytes.len(), limits.inline_size)
-            }
-            Work::Send(Payload::Buffer(local)) => buffer(local, MESSAGE_SIZE),
-            Work::Write(Payload::Buffer(local), _) | Work::Read(local, _) => {
-                buffer(local, limits.transfer_size)
-            }
-            Work::Atomic(_, local, remote) => {
-                limits.atomics != Atomics::Absent
-                    && local.descriptor.is_some()
-                    && local.len >= 8
-                    && (local.base as u64 | remote.address).is_multiple_of(8)
-            }
-        }
-    }
-
-    /// Posts `work` if that is possible now.
-    ///
-    /// # Safety
-    /// As for [`Fabric::post`].
-    #[inline(always)]
-    unsafe fn submit(&mut self, peer: Peer, work: Work<'_>, token: u64, more: bool) -> bool {
-        if self.chain.peer != peer {
-            self.start_held();
-            self.chain.peer = peer;
-        }
-        let possible = self.room != 0 && self.accepts(&work);
-        let connection = self.connections.named.get_mut(peer.0 as usize);
-        let link = match connection.and_then(|connection| connection.link.as_deref_mut()) {
-            Some(link) if possible && link.phase == Phase::Established && !link.queue.is_full() => {
-                link
-            }
-            _ => return false,
-        };
-        let position = link.queue.push(match work {
-            Work::Atomic(_, result, _) if self.reverses_atomics => {
-                Slot::Reversed(token, result.base.cast())
-            }
-            _ => Slot::Work(token),
-        });
-        self.room -= 1;
-        let Self { chain, device, room, unsignalled, failure, .. } = self;
-        // SAFETY: a full chain is posted at once, `accepts` has bounded inline data, which is
-        // live or copied, and the caller vouches for the buffers.
-        unsafe {
-            chain.push(Request::Work(peer, position).id(), work, more);
-            if !more || chain.is_full() {
-                ring(chain, link, device, *room, unsignalled, failure);
-            }
-        }
-        true
-    }
-
-    /// Explains why `work` was not posted, and starts whatever will let it be.
-    #[cold]
-    #[inline(never)]
-    fn refuse(&mut self, peer: Peer, work: &Work<'_>) -> Result<Posted> {
-        if !self.accepts(work) {
-            let Limits { device, inline_size, transfer_size, atomics, .. } = &self.limits;
-            return Err(Error::Transport(format!(
-                "{device} cannot do {work:?}: it takes 1 to {inline_size} bytes inline, \
-                 {MESSAGE_SIZE} in a message and {transfer_size} in a transfer, from registered \
-                 buffers; atomics ({atomics:?}) must be aligned to 8 bytes"
-            )));
-        }
-        self.start_held();
-        let Some(connection) = self.connections.named.get(peer.0 as usize) else {
-            return Err(Error::Transport(format!("{peer:?} has not been named")));
-        };
-        if let Some(error) = &connection.lost {
-            return Err(Error::clone(error));
-        }
-        if connection.link.as_ref().is_none_or(|link| link.phase != Phase::Established) {
-            self.connections.dial(&self.device, peer)?;
-            self.connections.redial(&self.device, &mut self.deferred);
-        }
-        Ok(Posted::Again)
-    }
-
-    #[inline]
-    fn start_held(&mut self) {
-        if !self.chain.is_empty() {
-            self.ring_held();
-        }
-    }
-
-    #[inline(never)]
-    fn ring_held(&mut self) {
-        let link = link(&mut self.connections, self.chain.peer);
-        let Self { chain, device, room, unsignalled, failure, .. } = self;
-        // SAFETY: held requests own their inline data, and `post`'s caller vouches for the rest.
-        unsafe { ring(chain, link, device, *room, unsignalled, failure) };
-    }
-
-    /// Posts a request that does nothing but complete. There must be room, and no held work.
-    fn post_marker(&mut self, peer: Peer) {
-        let position = link(&mut self.connections, peer).queue.push(Slot::Marker);
-        self.room -= 1;
-        self.chain.peer = peer;
-        self.chain.push_marker(Request::Work(peer, position).id());
-        self.ring_held();
-    }
-
-    /// Makes sure that unsignalled requests are reported even if nothing more is posted. While
-    /// a completion is due anyway, the marker waits: later work may yet make it needless.
-    fn confirm_unsignalled(&mut self) {
-        let mut index = 0;
-        while let Some(&peer) = self.unsignalled.get(index) {
-            let link = link(&mut self.connections, peer);
-            if !link.queue.ends_unsignalled() {
-                link.noted = false;
-                self.unsignalled.swap_remove(index);
-            } else if link.queue.expects_completion() || self.room == 0 {
-                index += 1;
-            } else {
-                self.post_marker(peer);
-            }
-        }
     }
 
     /// Does everything that is due, and says whether there were completions.
@@ -299,7 +174,7 @@ impl Endpoint {
             self.room += 1;
             match slot {
                 _ if is_last && !end.succeeded() => failed = Some(slot),
-                Slot::Marker => {}
+                Slot::Silent => {}
                 Slot::Work(token) => events.push(Event::Done(token)),
                 Slot::Reversed(token, result) => {
                     // SAFETY: the buffer is aligned, and ours until the event is reported.
@@ -337,30 +212,6 @@ impl Endpoint {
 #[inline]
 fn link(connections: &mut Connections, peer: Peer) -> &mut Link {
     connections.named[peer.0 as usize].link.as_mut().expect("work is posted only on a link")
-}
-
-/// Posts the chain. The request that takes the last of the `room` is signalled, so that a
-/// marker can always follow the others.
-///
-/// # Safety
-/// As for [`Chain::post`].
-#[inline(always)]
-unsafe fn ring(
-    chain: &mut Chain,
-    link: &mut Link,
-    device: &Device,
-    room: usize,
-    unsignalled: &mut Vec<Peer>,
-    failure: &mut Option<Error>,
-) {
-    let signal = link.queue.signal(chain.awaited || room == 0);
-    // SAFETY: promised by the caller.
-    if let Err(error) = unsafe { chain.post(device, &link.pair, signal) } {
-        fail(failure, Error::Transport(format!("ibverbs refused a work request: {error}")));
-    }
-    if !signal && !mem::replace(&mut link.noted, true) {
-        unsignalled.push(chain.peer);
-    }
 }
 
 #[cold]
@@ -408,21 +259,19 @@ impl Fabric for Endpoint {
         token: u64,
         more: bool,
     ) -> Result<Posted> {
+        let slot = match work {
+            Work::Atomic(_, result, _) if self.reverses_atomics => {
+                Slot::Reversed(token, result.base.cast())
+            }
+            _ => Slot::Work(token),
+        };
         // SAFETY: promised by the caller.
-        let accepted = unsafe { self.submit(peer, work, token, more) };
+        let accepted = unsafe { self.submit(peer, work, slot, more) };
         if accepted { Ok(Posted::Accepted) } else { self.refuse(peer, &work) }
     }
 
-    fn write_inline(
-        &mut self,
-        peer: Peer,
-        bytes: &[u8],
-        to: Remote,
-        token: u64,
-        more: bool,
-    ) -> bool {
-        // SAFETY: the work has no `Local`.
-        unsafe { self.submit(peer, Work::Write(Payload::Inline(bytes), to), token, more) }
+    fn inject(&mut self, peer: Peer, bytes: &[u8], to: Remote) -> bool {
+        self.submit_injected(peer, bytes, to)
     }
 
     unsafe fn post_receive(&mut self, buffer: Local, token: u64) -> Result<()> {
