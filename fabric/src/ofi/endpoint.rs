@@ -11,7 +11,7 @@ use super::info::Info;
 use super::knock::{Attention, Knocker};
 use super::library::{Library, text};
 use super::liveness::{Beacon, Liveness, Pulse};
-use super::objects::Objects;
+use super::objects::{Objects, blame_pinning};
 use super::process::Snapshot;
 use super::provider::{ACCESS_ORDER, ATOMIC_ORDER, Class, Provider, WRITE_ORDER};
 use super::requests::{INLINE_SIZE, Purpose, Requests};
@@ -146,7 +146,7 @@ impl Endpoint {
                 };
                 action += &format!(" with \"{detail}\"");
             }
-            library.error(&action, entry.err)
+            blame_pinning(self.objects.provider, -entry.err, 0, library.error(&action, entry.err))
         };
         match self.requests.finish(entry.op_context) {
             Some(Purpose::Work(token)) => events.push(Event::Failed(token, error())),
@@ -168,6 +168,8 @@ impl Endpoint {
             return Posted::Again;
         }
         let error = self.objects.library.error(&format!("{} failed", self.limits.name), code);
+        // rxm pins its own buffers when they are first needed.
+        let error = blame_pinning(self.objects.provider, code, 0, error);
         self.events.push(Event::Failed(token, error));
         Posted::Accepted
     }

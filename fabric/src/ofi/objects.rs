@@ -26,7 +26,7 @@ pub struct Objects {
     wait_fd: Option<RawFd>,
     /// How many regions there have been.
     registered: usize,
-    provider: &'static Provider,
+    pub provider: &'static Provider,
 }
 
 impl Objects {
@@ -265,7 +265,7 @@ impl Drop for Objects {
 }
 
 /// Adapters report the locked-memory limit as a plain lack of memory.
-fn blame_pinning(provider: &Provider, code: i32, len: usize, error: Error) -> Error {
+pub fn blame_pinning(provider: &Provider, code: i32, len: usize, error: Error) -> Error {
     if provider.pins_memory && [FI_ENOMEM, libc::EPERM].contains(&-code) {
         pinning::exhausted(&error.to_string(), len)
     } else {

@@ -166,8 +166,9 @@ pub fn library_variables(options: &Options) -> Vec<(&'static str, String)> {
     let mut variables = vec![
         // Without the cache no registration can go stale, and nothing patches libc to watch it.
         ("FI_MR_CACHE_MAX_COUNT", "0".into()),
-        // rxm sizes its internal completion queue by this.
-        ("FI_UNIVERSE_SIZE", options.peers.max(256).to_string()),
+        // rxm sizes its internal completion queue by this, at 256 entries a peer. The floor leaves
+        // room for spawned jobs, and is within the 32,767 entries that Soft-RoCE grants.
+        ("FI_UNIVERSE_SIZE", options.peers.max(64).to_string()),
         // These abort the process if a peer takes longer to accept a connection.
         ("FI_PSM2_CONN_TIMEOUT", options.peer_timeout.as_secs().clamp(5, 86_400).to_string()),
         ("FI_PSM3_CONN_TIMEOUT", options.peer_timeout.as_secs().clamp(30, 86_400).to_string()),
