@@ -22,7 +22,7 @@ fn on_two_nodes(seed: u64, body: impl Fn(&Runtime, &dyn Fn() -> Counts) -> Resul
         });
         let settings = Settings { ranks_per_node: Some(1), ..Settings::default() };
         let runtime = Runtime::start_on(settings, bootstrap, open)?;
-        body(&runtime, &move || network.counts_of(address.wait()))?;
+        body(&runtime, &|| network.counts_of(address.wait()))?;
         runtime.finalize()
     };
     thread::scope(|scope| {
