@@ -19,6 +19,13 @@ use crate::run::{own_ranks, relaunch, say};
 #[derive(clap::Args)]
 #[command(version, disable_version_flag = true)]
 #[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
+#[command(after_help = "\
+Starts two ranks on this machine, unless a launcher has started them.
+
+Examples:
+  rma bench --floor                        # all nine, beside what the machine can do
+  RMA_RANKS_PER_NODE=1 rma bench get_bw    # through the network, over loopback
+  srun -N 2 -n 2 rma bench put_latency     # between two nodes")]
 pub struct Args {
     #[command(subcommand)]
     other: Option<Other>,

@@ -12,6 +12,13 @@ use rma_hw_tests::{Campaign, Job, Outcome, Suite};
 
 /// The arguments of `rma selftest`.
 #[derive(clap::Args)]
+#[command(after_help = "\
+The exit status is 0 only if no case fails. Attach the report to a bug.
+
+Examples:
+  rma selftest --effort quick                      # this machine, shared memory
+  RMA_RANKS_PER_NODE=2 rma selftest                # as two nodes of two ranks
+  srun -N 2 -n 4 rma selftest --transport verbs    # a cluster")]
 pub struct Args {
     /// How many ranks to start, unless a launcher has started them
     #[arg(short = 'n', long, value_name = "N", default_value = "4")]

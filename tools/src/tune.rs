@@ -12,6 +12,12 @@ use crate::bench::in_job;
 
 /// The arguments of `rma tune`.
 #[derive(clap::Args)]
+#[command(after_help = "\
+Takes up to about a minute, and needs otherwise idle cores. Without a launcher it tunes this machine,
+and the network over loopback. Two nodes of two ranks cover both kinds of peer:
+
+  srun -N 2 -n 4 rma tune -o site.toml
+  export RMA_TUNING=$PWD/site.toml")]
 pub struct Args {
     /// The tuning file to write; RMA_TUNING=FILE then applies it
     #[arg(short, long, value_name = "FILE")]
