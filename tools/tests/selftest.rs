@@ -63,6 +63,22 @@ fn a_missing_transport_fails_the_run() {
 }
 
 #[test]
+fn a_tuned_job_may_run_cases_on_another_provider() {
+    let run = |tuned_for| {
+        let variables =
+            [("RMA_RANKS_PER_NODE", "1"), ("RMA_FABRIC", "ofi"), ("RMA_TUNED_FOR", tuned_for)];
+        // This case asks for the fabric's atomics, which among the TCP providers only rxm has.
+        let output = selftest(&variables, "-n 2 --effort quick races_remote_words/allocate");
+        let report = String::from_utf8(output.stdout).unwrap();
+        assert!(output.status.success(), "{report}{}", String::from_utf8_lossy(&output.stderr));
+        report
+    };
+    let report = run("any");
+    let (_, transport) = report.split_once("transport: ").unwrap();
+    run(transport.split_whitespace().next().unwrap());
+}
+
+#[test]
 fn a_filter_that_selects_nothing_fails_the_run() {
     fails(&[], "-n 2 no_such_case", "no case's name contains `no_such_case`");
 }

@@ -99,7 +99,8 @@ impl Job {
     /// Collective. Starts a second job of the same ranks.
     pub(crate) fn start_beside(&self, settings: Settings) -> rma_core::Result<Runtime> {
         let bootstrap = Box::new(OverTeam::new(self.team.clone()));
-        start(settings, bootstrap, &self.fabric)
+        // The first job has checked its tuning file. Other settings may pick another provider.
+        start(Settings { tuned_for: None, ..settings }, bootstrap, &self.fabric)
     }
 
     /// The same job, making windows of `flavor`. Shared windows narrow it to this rank's node.
