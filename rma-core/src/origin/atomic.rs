@@ -42,6 +42,9 @@ impl Lane<'_> {
     }
 
     /// Builds any other reduction from compare-and-swap.
+    ///
+    /// # Safety
+    /// `operand` and `result` are valid for what the action reads and fetches of one word.
     unsafe fn swap_until_done(
         &self,
         action: Action,
@@ -67,6 +70,7 @@ impl Lane<'_> {
         }
     }
 
+    /// # Safety
     /// `result` is null, or valid until the entry whose number is returned has retired.
     unsafe fn post_atomic(&self, atomic: Atomic, word: Remote, result: *mut u8) -> Result<u64> {
         self.start(|state| {
@@ -76,13 +80,7 @@ impl Lane<'_> {
                 .then_some(())?;
             let prepare = |network: &Network, bounce: Option<_>| {
                 let buffer = network.bounce.buffer(bounce.expect("a buffer was asked for"), BUFFER);
-                let entry = Pending::Transfer {
-                    bounce,
-                    result,
-                    len: 8,
-                    is_write: false,
-                    _registration: None,
-                };
+                let entry = Pending::bounced(bounce, result, 8);
                 (Work::Atomic(atomic, buffer, word), entry, !result.is_null())
             };
             // SAFETY: the work uses the bounce buffer alone.

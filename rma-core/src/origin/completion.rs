@@ -25,14 +25,7 @@ impl Route {
                 let byte = self.read_back;
                 let prepare = |network: &Network, bounce: Option<_>| {
                     let buffer = network.bounce.buffer(bounce.expect("a buffer was asked for"), 1);
-                    let result = std::ptr::null_mut();
-                    let entry = Pending::Transfer {
-                        bounce,
-                        result,
-                        len: 0,
-                        is_write: false,
-                        _registration: None,
-                    };
+                    let entry = Pending::bounced(bounce, std::ptr::null_mut(), 0);
                     (Work::Read(buffer, byte), entry, false)
                 };
                 // SAFETY: the work uses the bounce buffer alone.

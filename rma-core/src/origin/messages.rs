@@ -72,6 +72,8 @@ impl Lane<'_> {
         unsafe { self.send_in_chunks(table, &operation.spilled(), at, words) }
     }
 
+    /// # Safety
+    /// As [`send`](Self::send).
     #[inline(never)]
     unsafe fn send_in_chunks(
         self,

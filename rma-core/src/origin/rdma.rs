@@ -152,6 +152,9 @@ impl Lane<'_> {
     }
 
     /// Registers the caller's buffer if the fabric needs that. Memory that cannot be pinned is copied.
+    ///
+    /// # Safety
+    /// The buffer stays mapped as long as the result.
     unsafe fn stage_in_place(
         &self,
         base: *mut u8,
@@ -173,6 +176,9 @@ impl Lane<'_> {
 
     /// Posts as much of `len` bytes as one request takes. Returns how much that was, and the
     /// entry's number if it uses the caller's memory.
+    ///
+    /// # Safety
+    /// The `len` local bytes are valid until that entry has retired.
     #[inline]
     unsafe fn post_piece(
         &self,

@@ -158,6 +158,8 @@ impl Site<'_> {
         }
     }
 
+    /// # Safety
+    /// As [`apply_bytes`](Self::apply_bytes).
     #[inline(never)]
     unsafe fn apply_in_pieces(
         self,
@@ -182,6 +184,8 @@ impl Site<'_> {
         }
     }
 
+    /// # Safety
+    /// As [`apply_bytes`](Self::apply_bytes).
     #[inline(always)]
     unsafe fn apply_word(self, action: Action, operand: *const u8, result: *mut u8) {
         // SAFETY: the word is valid and aligned, and the caller vouches for operand and result.
@@ -222,6 +226,8 @@ impl Site<'_> {
         }
     }
 
+    /// # Safety
+    /// As [`apply`](Self::apply).
     #[inline(never)]
     unsafe fn apply_layouts(self, &Operation { action, source, sink, target }: &Operation) {
         // SAFETY: the caller's obligations are passed on.

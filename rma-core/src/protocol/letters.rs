@@ -24,13 +24,7 @@ pub(crate) struct Letters(Vec<VecDeque<Letter>>);
 
 impl Letters {
     /// Takes in the next part of a letter of `len` bytes.
-    pub(super) fn deliver(
-        &mut self,
-        from: ChannelId,
-        topic: u64,
-        len: usize,
-        part: &[u8],
-    ) -> Option<()> {
+    pub(super) fn deliver(&mut self, from: ChannelId, topic: u64, len: usize, part: &[u8]) {
         let from = from.0 as usize;
         if self.0.len() <= from {
             self.0.resize_with(from + 1, VecDeque::new);
@@ -42,7 +36,6 @@ impl Letters {
             Some(letter) => letter.bytes.extend_from_slice(part),
             None => letters.push_back(Letter { topic, len, bytes: part.to_vec() }),
         }
-        Some(())
     }
 
     /// The oldest letter on a topic, once all of it is here.

@@ -77,7 +77,10 @@ impl Protocols {
             Kind::Refuse => self.routes.on_refusal(board, from, header.ticket),
             Kind::Grant => self.routes.on_grant(from, header.ticket),
             Kind::Revoke => self.routes.on_revocation(from, header.ticket),
-            Kind::Letter => self.letters.deliver(from, header.at, header.ticket as usize, body),
+            Kind::Letter => {
+                self.letters.deliver(from, header.at, header.ticket as usize, body);
+                Some(())
+            }
             Kind::Lost => {
                 let (process, reason) = body.split_at_checked(size_of::<ProcessId>())?;
                 let reason = String::from_utf8_lossy(reason);

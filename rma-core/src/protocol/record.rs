@@ -51,7 +51,7 @@ pub(crate) struct Header {
     pub kind: Kind,
     pub op: u8,
     pub element: u8,
-    /// For accumulates: use one atomic instruction per word instead of the stripe locks.
+    /// Its meaning depends on the kind. Accumulates then take one atomic for each word, and no lock.
     pub flag: bool,
     /// The target's number for the window.
     pub slot: u32,

@@ -39,6 +39,13 @@ pub(crate) enum Pending {
     },
 }
 
+impl Pending {
+    /// A read or atomic into a bounce buffer, of which `len` bytes are wanted at `result`.
+    pub fn bounced(bounce: Option<Slot>, result: *mut u8, len: usize) -> Self {
+        Self::Transfer { bounce, result, len, is_write: false, _registration: None }
+    }
+}
+
 // SAFETY: whoever issued the operation keeps its buffers valid, for any thread, until it is done.
 unsafe impl Send for Pending {}
 

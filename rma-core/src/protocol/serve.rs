@@ -256,7 +256,8 @@ impl Exposure {
         if board.channel(origin).is_on_node() {
             return Some(memory);
         }
-        let watcher = (origin, header.ticket >> 32 << 32);
+        // The ticket's upper half names the route.
+        let watcher = (origin, header.ticket & !u64::from(u32::MAX));
         if !region.watchers.contains(&watcher) {
             region.watchers.push(watcher);
         }

@@ -150,7 +150,7 @@ impl NetWire {
 pub(super) enum Wire {
     Ring(RingWire),
     Net(NetWire),
-    /// The peer could not be reached at all.
+    /// The peer could not be reached at all, or has left.
     Cut,
 }
 
