@@ -14,7 +14,7 @@ enum Number {
     Unsigned(usize),
     F32,
     F64,
-    LongDouble,
+    Wide(Wide),
 }
 
 impl Number {
@@ -23,7 +23,7 @@ impl Number {
             Self::Signed(size) | Self::Unsigned(size) => size,
             Self::F32 => 4,
             Self::F64 => 8,
-            Self::LongDouble => 16,
+            Self::Wide(_) => 16,
         }
     }
 
@@ -32,7 +32,7 @@ impl Number {
             Self::Signed(_) | Self::Unsigned(_) => number as u128,
             Self::F32 => (number as f32).to_bits().into(),
             Self::F64 => (number as f64).to_bits().into(),
-            Self::LongDouble => long_double::encode(number),
+            Self::Wide(wide) => wide.encode(number),
         };
         bytes[..self.size()].copy_from_slice(&bits.to_le_bytes()[..self.size()]);
     }
@@ -46,34 +46,47 @@ impl Number {
             Self::Unsigned(_) => return bits as i128,
             Self::F32 => f32::from_bits(bits as u32).into(),
             Self::F64 => f64::from_bits(bits as u64),
-            Self::LongDouble => long_double::decode(bits),
+            Self::Wide(wide) => wide.decode(bits),
         };
         // No sample is this far out, so a fraction or a NaN never passes for one.
         if real.fract() == 0.0 { real as i128 } else { i128::MIN }
     }
 }
 
-/// C's `long double`: x87's 80 bits with an explicit leading one, or IEEE binary128.
-mod long_double {
-    const X87: bool = cfg!(target_arch = "x86_64");
-    const EXPONENT_AT: u32 = if X87 { 64 } else { 112 };
-    const POINT: u32 = if X87 { 63 } else { 112 };
-    const SIGNIFICAND: u128 = (1 << EXPONENT_AT) - 1;
+/// A float of 16 bytes, by where its exponent and its binary point lie.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Wide {
+    exponent_at: u32,
+    point: u32,
+}
+
+impl Wide {
+    /// It has 80 bits, with an explicit leading one.
+    const X87: Self = Self { exponent_at: 64, point: 63 };
+    const BINARY_128: Self = Self { exponent_at: 112, point: 112 };
+    const LONG_DOUBLE: Self =
+        if cfg!(target_arch = "x86_64") { Self::X87 } else { Self::BINARY_128 };
     const BIAS: u32 = 16383;
 
-    pub fn encode(number: i128) -> u128 {
+    fn significand(self, bits: u128) -> u128 {
+        bits & ((1 << self.exponent_at) - 1)
+    }
+
+    fn encode(self, number: i128) -> u128 {
         let Some(exponent) = number.unsigned_abs().checked_ilog2() else {
             return 0;
         };
-        let head = u128::from(number < 0) << 15 | u128::from(BIAS + exponent);
-        head << EXPONENT_AT | (number.unsigned_abs() << (POINT - exponent)) & SIGNIFICAND
+        let head = u128::from(number < 0) << 15 | u128::from(Self::BIAS + exponent);
+        head << self.exponent_at
+            | self.significand(number.unsigned_abs() << (self.point - exponent))
     }
 
-    pub fn decode(bits: u128) -> f64 {
-        let head = (bits >> EXPONENT_AT) as u16;
+    fn decode(self, bits: u128) -> f64 {
+        let head = (bits >> self.exponent_at) as u16;
         let exponent = i32::from(head & 0x7fff);
-        let significand = bits & SIGNIFICAND | u128::from(!X87 && exponent != 0) << POINT;
-        let magnitude = significand as f64 * 2_f64.powi(exponent - (BIAS + POINT) as i32);
+        let significand = self.significand(bits) | u128::from(exponent != 0) << self.point;
+        let magnitude =
+            significand as f64 * 2_f64.powi(exponent - (Self::BIAS + self.point) as i32);
         if head >> 15 == 1 { -magnitude } else { magnitude }
     }
 }
@@ -100,7 +113,9 @@ impl Format {
     /// Every element that the model knows.
     pub const ALL: &[Self] = {
         use Class::{Complex, Float, Integer, Logical, Pair};
-        use Number::{F32, F64, LongDouble, Signed, Unsigned};
+        use Number::{F32, F64, Signed, Unsigned};
+        const LONG: Number = Number::Wide(Wide::LONG_DOUBLE);
+        const QUAD: Number = Number::Wide(Wide::BINARY_128);
         const INT: Class = Pair(Signed(4));
         const fn row(element: Element, number: Number, class: Class) -> Format {
             Format { element, number, class }
@@ -119,18 +134,20 @@ impl Format {
             row(Element::Bool, Unsigned(1), Logical),
             row(Element::F32, F32, Float),
             row(Element::F64, F64, Float),
-            row(Element::LongDouble, LongDouble, Float),
+            row(Element::LongDouble, LONG, Float),
             row(Element::Complex32, F32, Complex),
             row(Element::Complex64, F64, Complex),
-            row(Element::ComplexLongDouble, LongDouble, Complex),
+            row(Element::ComplexLongDouble, LONG, Complex),
             row(Element::FloatInt, F32, INT),
             row(Element::DoubleInt, F64, INT),
             row(Element::LongInt, Signed(8), INT),
             row(Element::IntInt, Signed(4), INT),
             row(Element::ShortInt, Signed(2), INT),
-            row(Element::LongDoubleInt, LongDouble, INT),
+            row(Element::LongDoubleInt, LONG, INT),
             row(Element::FloatFloat, F32, Pair(F32)),
             row(Element::DoubleDouble, F64, Pair(F64)),
+            row(Element::F128, QUAD, Float),
+            row(Element::Complex128, QUAD, Complex),
         ]
     };
 
@@ -267,9 +284,11 @@ mod tests {
     }
 
     #[test]
-    fn long_doubles_survive_a_round_trip() {
+    fn wide_floats_survive_a_round_trip() {
         for number in -2000..2000 {
-            assert_eq!(long_double::decode(long_double::encode(number)), number as f64);
+            for wide in [Wide::X87, Wide::BINARY_128] {
+                assert_eq!(wide.decode(wide.encode(number)), number as f64);
+            }
         }
     }
 }
