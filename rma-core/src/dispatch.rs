@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use rma_fabric::{Atomics, Limits};
 
 use crate::settings::{PathLimits, Settings};
-use crate::transport::{RING_CHUNK, RING_EAGER, chunk_size};
+use crate::transport::{RING_CHUNK, RING_EAGER, chunk_size, net_eager};
 
 /// A way to carry an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -130,7 +130,7 @@ impl Table {
         let wanted = settings.fabric_atomics.unwrap_or(limits.atomics == Atomics::Adapter);
         let defaults = Self {
             kind: PeerKind::Network,
-            eager_limit: chunk_size / 2,
+            eager_limit: net_eager(chunk_size),
             rdma_threshold,
             block_threshold,
             bounce_limit: 64 << 10,

@@ -98,12 +98,13 @@ const TCP: Provider = Provider {
     order: WRITE_ORDER,
     flush: Flush::Message,
     atomics: Atomics::Absent,
-    message_size: 64 << 10,
+    // Each message costs system calls at both ends. With headers this fills four loopback packets.
+    message_size: 255 << 10,
     wakes: true,
     ..PORTABLE
 };
 
-const TCP_RXM: Provider = Provider { name: c"tcp;ofi_rxm", ..TCP };
+const TCP_RXM: Provider = Provider { name: c"tcp;ofi_rxm", message_size: 64 << 10, ..TCP };
 
 /// rxm withdraws its promises of order from an endpoint that has atomics.
 const fn with_atomics(provider: Provider, flush: Flush) -> Provider {
@@ -157,7 +158,7 @@ pub fn endpoint_variables(options: &Options) -> Vec<(&'static str, String)> {
     ];
     let numbers = numbers.into_iter().filter_map(|(name, value)| Some((name, value?.to_string())));
     // Only rxm over the old TCP provider reads this; beyond it each message takes a rendezvous.
-    let eager = ("FI_OFI_RXM_EAGER_LIMIT", TCP.message_size.to_string());
+    let eager = ("FI_OFI_RXM_EAGER_LIMIT", TCP_RXM.message_size.to_string());
     numbers.chain([("FI_OPX_UUID", uuid), eager]).collect()
 }
 

@@ -9,7 +9,7 @@ use rma_fabric::{Posted, Result};
 use rma_shm::{Answer, Neighbour};
 
 use super::Network;
-use super::wire::{HEADROOM, RING_BATCH, RING_EAGER, Wire};
+use super::wire::{HEADROOM, RING_BATCH, RING_EAGER, Wire, net_eager};
 use crate::directory::ProcessId;
 
 /// The number of a channel in its engine.
@@ -100,7 +100,7 @@ impl Channel {
     /// The most data that is better copied through the batch than sent alone.
     #[inline]
     pub fn largest_batched(&self) -> usize {
-        if self.is_on_node() { RING_EAGER } else { self.chunk_size / 2 }
+        if self.is_on_node() { RING_EAGER } else { net_eager(self.chunk_size) }
     }
 
     #[inline(always)]

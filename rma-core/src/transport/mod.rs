@@ -13,4 +13,4 @@ pub(crate) use channel::{Channel, ChannelId, Mark};
 pub(crate) use inbox::{Inbox, Recipient};
 pub(crate) use network::{Network, Token};
 pub(crate) use switchboard::Switchboard;
-pub(crate) use wire::{RING_CHUNK, RING_EAGER, chunk_size};
+pub(crate) use wire::{RING_CHUNK, RING_EAGER, chunk_size, net_eager};

@@ -27,6 +27,12 @@ pub(crate) fn chunk_size(limits: &Limits) -> usize {
     (limits.message_size - size_of::<Frame>() - HEADROOM) & !63
 }
 
+/// The most data that is better copied through a fabric's batch than sent alone.
+#[inline]
+pub(crate) fn net_eager(chunk_size: usize) -> usize {
+    (chunk_size / 2).min(32 << 10)
+}
+
 /// What precedes a message on the network.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
