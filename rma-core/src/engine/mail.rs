@@ -18,9 +18,17 @@ impl Engine {
             loop {
                 let (part, later) =
                     rest.split_at(rest.len().min(board.channel(channel).chunk_size));
-                board.is_ready(channel, HEADER + part.len(), false).then_some(())?;
+                if !board.is_ready(channel, HEADER + part.len(), false) {
+                    board.urge(channel);
+                    return None;
+                }
+                let urgent = board.channel(channel).urgent;
                 header.send_with(board, channel, part);
                 board.pump(channel);
+                // The addressee polls when it wants the letter, so one that has left wakes nobody.
+                if !board.channel(channel).has_unsent() {
+                    board.channel(channel).urgent = urgent;
+                }
                 rest = later;
                 if rest.is_empty() {
                     self.keep_ticking(state);

@@ -33,6 +33,8 @@ pub(crate) struct Channel {
     backlog: VecDeque<Vec<u8>>,
     /// Messages sent or in the backlog.
     closed: Mark,
+    /// The last message that a neighbour has to be woken for.
+    pub urgent: Mark,
     /// Why nothing more can be sent.
     pub lost: Option<String>,
     /// Which of the switchboard's lists have this channel.
@@ -59,6 +61,7 @@ impl Channel {
             batched: 0,
             backlog: VecDeque::new(),
             closed: 0,
+            urgent: 0,
             lost: None,
             listed_due: false,
             listed_unconfirmed: false,

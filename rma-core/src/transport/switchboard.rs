@@ -174,6 +174,7 @@ impl Switchboard {
             }
         }
         let mark = channel.mark();
+        channel.urgent = mark;
         if !channel.listed_unconfirmed && channel.is_on_node() {
             channel.listed_unconfirmed = true;
             self.unconfirmed.push(id);
@@ -188,6 +189,16 @@ impl Switchboard {
     pub(super) fn list_due(&mut self, id: ChannelId) {
         if !std::mem::replace(&mut self.channel(id).listed_due, true) {
             self.due.push(id);
+        }
+    }
+
+    /// Has a neighbour woken for all that it has not read, because there is no room for more.
+    #[cold]
+    pub fn urge(&mut self, id: ChannelId) {
+        let channel = &mut self.channels[id.0 as usize];
+        channel.urgent = channel.mark();
+        if channel.is_on_node() && !std::mem::replace(&mut channel.listed_unconfirmed, true) {
+            self.unconfirmed.push(id);
         }
     }
 
@@ -244,7 +255,7 @@ impl Switchboard {
         self.unconfirmed.retain(|id| {
             let channel = &mut self.channels[id.0 as usize];
             channel.listed_unconfirmed =
-                channel.lost.is_none() && !channel.has_applied(channel.mark());
+                channel.lost.is_none() && !channel.has_applied(channel.urgent);
             if let (true, Wire::Ring(ring)) = (channel.listed_unconfirmed, &mut channel.wire) {
                 let presence = ring.neighbour.presence();
                 if !presence.has_polled(&mut ring.polls_seen) {
