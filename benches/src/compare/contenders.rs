@@ -52,7 +52,8 @@ pub fn on(path: Path, host: Host) -> [Contender; 6] {
             ("MPICH, UCX", Peer(Mpich), &[MPICH_UCX, UCX_TCP]),
             ("Intel MPI", Peer(Intelmpi), &[&[("I_MPI_FABRICS", "ofi")], OFI_TCP]),
             ("Engine", Preloaded(host), &[ENGINE_NET, OFI_TCP]),
-            ("Rust API", Native, &[ENGINE_NET, OFI_TCP]),
+            // It loads the system's libfabric, in which `tcp` may name a slower stack.
+            ("Rust API", Native, &[ENGINE_NET]),
         ],
     };
     contenders.map(|(name, role, variables)| Contender { name, role, variables })

@@ -11,6 +11,9 @@ use crate::registration::{Cache, Endpoint, Pool, Slot};
 /// The most buffers that each pool has where memory is pinned, which is often limited to 8 MiB.
 const PINNED_BUFFERS: usize = 64;
 
+/// Receive buffers are used in turn, so more than this would only pass through the cache.
+const RECEIVE_MEMORY: usize = 2 << 20;
+
 /// What a piece of posted work belongs to.
 #[derive(Clone, Copy)]
 pub(crate) enum Token {
@@ -70,13 +73,14 @@ impl Network {
         let limits = &endpoint.limits;
         let affordable = (memory / 2 / limits.message_size).max(4);
         let buffers = if limits.pins_memory { affordable.min(PINNED_BUFFERS) } else { affordable };
-        let receives = buffers.min(limits.receive_depth).min(64);
+        let depth = buffers.min(limits.receive_depth).min(64);
+        let receives = depth.min((RECEIVE_MEMORY / limits.message_size).max(4));
         let mut network = Self {
             cache: Cache::new(endpoint.clone(), arena),
             bounce: Pool::new(&endpoint, 8, buffers)?,
             receives: Pool::new(&endpoint, receives, receives)?,
             anchor: endpoint.buffer(1, Access::Remote)?.1,
-            credits: (affordable / peers.max(1)).min(receives / 4).max(2) as u64,
+            credits: (affordable / peers.max(1)).min(depth / 4).max(2) as u64,
             in_flight: 0,
             endpoint,
         };
