@@ -12,6 +12,9 @@ use crate::runtime::Runtime;
 /// The least alignment of any block: that of `malloc`.
 pub(crate) const MIN_ALIGNMENT: usize = 16;
 
+/// Larger blocks are often scratch space that is hardly touched: NWChem frees 40 MiB again and again.
+const TAKEN_AT_ONCE: usize = 16 << 20;
+
 /// The allocator for user buffers, from [`Runtime::allocator`].
 ///
 /// A window created over its memory is as fast as an allocated one, and transfers from and to it
@@ -31,8 +34,8 @@ impl Allocator<'_> {
         &self.0.engine().commons.arena
     }
 
-    /// Allocates `size` bytes, whose contents are unspecified. Their pages are taken now, from the
-    /// caller's NUMA node, and not from that of whichever rank first touches them.
+    /// Allocates `size` bytes, whose contents are unspecified. Up to 16 MiB, their pages are taken
+    /// now, from the caller's NUMA node. Those of larger blocks come with the first touch.
     pub fn allocate(&self, size: usize, alignment: usize) -> Result<NonNull<u8>> {
         let base = self.allocate_addresses(size, alignment)?;
         if !Arena::is_dedicated(layout(size, alignment)?) {
@@ -40,7 +43,9 @@ impl Allocator<'_> {
                 // SAFETY: the block is new and has this size.
                 unsafe { base.add(offset).write_volatile(0) };
             }
-        } else if let Err(error) = reserve(&self.block(base, size), size) {
+        } else if size <= TAKEN_AT_ONCE
+            && let Err(error) = reserve(&self.block(base, size), size)
+        {
             // SAFETY: nobody has seen the block.
             return unsafe { self.free(base) }.and(Err(error));
         }
