@@ -3,8 +3,8 @@
 mod nodes;
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 pub(crate) use nodes::Nodes;
 
@@ -20,6 +20,8 @@ pub(crate) struct Members {
     pub topic: u64,
     /// The teams and windows derived so far, which every member counts alike.
     children: AtomicU64,
+    /// The rank whose loss has cut an exchange of letters short, and how that showed.
+    pub broken_by: OnceLock<(usize, String)>,
 }
 
 impl Members {
@@ -27,7 +29,14 @@ impl Members {
     pub fn new(directory: &Directory, group: Group, topic: u64) -> Arc<Self> {
         let rank = group.rank_of(directory.me).expect("this process is a member");
         let nodes = Nodes::new(directory, &group);
-        Arc::new(Self { group, rank, nodes, topic, children: AtomicU64::new(0) })
+        Arc::new(Self {
+            group,
+            rank,
+            nodes,
+            topic,
+            children: AtomicU64::new(0),
+            broken_by: OnceLock::new(),
+        })
     }
 
     /// The topic of the next team or window.

@@ -5,7 +5,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use super::Team;
 use super::circle::{Circle, Merge};
 use crate::engine::{Blame, Scope, Wait};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::group::Group;
 use crate::verdict::Verdict;
 
@@ -25,17 +25,29 @@ impl Collective<'_> {
 
     #[inline]
     pub fn send(&self, rank: usize, letter: &[u8]) -> Result<()> {
-        self.team.engine().send_letter(
-            &self.wait(rank),
-            self.team.process(rank)?,
-            self.topic,
-            letter,
-        )
+        let (engine, process) = (self.team.engine(), self.team.process(rank)?);
+        self.in_step(|| engine.send_letter(&self.wait(rank), process, self.topic, letter))
     }
 
     #[inline]
     pub fn receive(&self, rank: usize) -> Result<Vec<u8>> {
-        self.team.engine().receive_letter(&self.wait(rank), self.team.process(rank)?, self.topic)
+        let (engine, process) = (self.team.engine(), self.team.process(rank)?);
+        self.in_step(|| engine.receive_letter(&self.wait(rank), process, self.topic))
+    }
+
+    /// Letters are matched by their order, so a rank that has left one call early takes part in no
+    /// other: its letters would pass for those of the call that the rest are still in.
+    #[inline]
+    fn in_step<T>(&self, exchange: impl FnOnce() -> Result<T>) -> Result<T> {
+        let broken_by = &self.team.members.broken_by;
+        if let Some((rank, reason)) = broken_by.get().cloned() {
+            return Err(ErrorKind::PeerLost { rank, reason }.into());
+        }
+        exchange().inspect_err(|error| {
+            if let ErrorKind::PeerLost { rank, reason } = error.kind() {
+                broken_by.get_or_init(|| (*rank, reason.clone()));
+            }
+        })
     }
 
     /// Takes the next letter from a rank if it is here, and says whether it was.
