@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 use std::ffi::c_void;
+use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
 use std::ptr::null_mut;
+use std::time::{Duration, Instant};
 
 use super::info::Info;
 use super::library::{Library, version};
@@ -256,8 +258,34 @@ impl Objects {
     }
 }
 
+impl Objects {
+    /// Discards completions until none has come for a while. rxm over verbs in libfabric 1.17
+    /// crashes if it is closed with a message that it has not yet handled, such as a peer's last.
+    fn outwait_peers(&self) {
+        const QUIET: Duration = Duration::from_millis(20);
+        const LONGEST: Duration = Duration::from_secs(1);
+        let (began, mut entry) = (Instant::now(), MaybeUninit::<fi_cq_msg_entry>::uninit());
+        let mut last = began;
+        loop {
+            // SAFETY: the queue has this format, and there is room for one entry.
+            let count =
+                unsafe { call!(self.queue.get(), ops => read(entry.as_mut_ptr().cast(), 1)) };
+            if began.elapsed() > LONGEST || (count <= 0 && last.elapsed() > QUIET) {
+                return;
+            } else if count > 0 {
+                last = Instant::now();
+            } else {
+                std::thread::sleep(QUIET / 20);
+            }
+        }
+    }
+}
+
 impl Drop for Objects {
     fn drop(&mut self) {
+        if self.provider.class == Class::Verbs && !self.endpoint.get().is_null() {
+            self.outwait_peers();
+        }
         // Outstanding work uses the regions, so the endpoint goes first. cxi refuses that while
         // regions are bound to it, and closes in the order of the fields.
         self.endpoint.close();
