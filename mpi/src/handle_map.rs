@@ -1,4 +1,4 @@
-//! A map from handles whose look-ups take no lock: a multiplication, a comparison and two loads.
+//! A map from handles whose look-ups take no lock: a mask, a comparison and a load.
 
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
@@ -16,6 +16,15 @@ pub struct HandleMap<H, T, const BUCKETS: usize> {
     writer: Mutex<PhantomData<H>>,
 }
 
+/// How far to look for a handle.
+#[derive(Clone, Copy)]
+pub enum Search {
+    /// Until it is found, if it is there.
+    Whole,
+    /// Only where nearly every handle is.
+    Glance,
+}
+
 #[repr(align(32))]
 struct Slot<T> {
     /// The handle's key, or that of [`vacant`].
@@ -26,7 +35,7 @@ struct Slot<T> {
 
 /// A key that belongs in another bucket, so that no look-up matches it.
 const fn vacant(bucket: usize) -> usize {
-    (bucket == 0) as usize
+    if bucket == 0 { usize::MAX } else { 0 }
 }
 
 // SAFETY: a value is written only while its slot is vacant, under the writer's lock, and read only
@@ -48,7 +57,6 @@ impl<T> Slot<T> {
         let mut slot = self;
         // Both loads pair with the Release stores in `insert`.
         while slot.tag.load(Ordering::Acquire) != tag {
-            std::hint::cold_path();
             // SAFETY: links are null or leaked boxes.
             slot = unsafe { slot.next.load(Ordering::Acquire).as_ref()? };
         }
@@ -66,20 +74,29 @@ impl<H: Handle, T: Copy, const BUCKETS: usize> HandleMap<H, T, BUCKETS> {
 
     #[inline(always)]
     fn bucket(handle: H) -> usize {
-        let hash = (handle.key() as u32).wrapping_mul(0x9e37_79b1);
-        (hash >> (u32::BITS - BUCKETS.ilog2())) as usize
+        // Open MPI's handles are the addresses of larger objects, and the others' are numbered.
+        const SPACING: usize = if cfg!(abi = "open_mpi") { 32 } else { 1 };
+        handle.key() / SPACING % BUCKETS
     }
 
     /// The value of `handle`.
     #[inline(always)]
     pub fn get(&self, handle: H) -> Option<T> {
-        self.read(handle, |value| *value)
+        self.read(handle, Search::Whole, |value| *value)
     }
 
     /// Part of the value of `handle`, for fast paths that need no more.
     #[inline(always)]
-    pub fn read<R>(&self, handle: H, part: impl FnOnce(&T) -> R) -> Option<R> {
-        let slot = self.buckets[Self::bucket(handle)].find(handle.key())?;
+    pub fn read<R>(&self, handle: H, search: Search, part: impl FnOnce(&T) -> R) -> Option<R> {
+        let mut slot = &self.buckets[Self::bucket(handle)];
+        // Pairs with the Release store in `insert`.
+        if slot.tag.load(Ordering::Acquire) != handle.key() {
+            std::hint::cold_path();
+            slot = match search {
+                Search::Whole => slot.find(handle.key())?,
+                Search::Glance => return None,
+            };
+        }
         // SAFETY: the value was written before the tag, and stays until `remove`, whose contract
         // rules out this call.
         Some(part(unsafe { (*slot.value.get()).assume_init_ref() }))
@@ -125,7 +142,7 @@ mod tests {
     #[test]
     fn a_handle_keeps_its_value_while_colliding_ones_come_and_go() {
         static MAP: HandleMap<Win, usize, 2> = HandleMap::new();
-        let win = Win::from_key;
+        let win = |key| Win::from_key(33 * key);
         assert_eq!([0, 1].map(|key| MAP.get(win(key))), [None; 2]);
         std::thread::scope(|scope| {
             for keys in [0..20, 20..40, 40..60] {

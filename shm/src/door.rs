@@ -44,7 +44,7 @@ impl Address {
     /// will not answer. A stopped process keeps its mailbox open.
     pub(crate) fn is_closed(&self) -> bool {
         let knock = || io::Result::Ok(connect(socket()?, &self.socket_address()?)?);
-        has_ended(self.pid as i32)
+        has_ended(self.pid as u32)
             || knock().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
     }
 }

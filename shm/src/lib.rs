@@ -5,7 +5,9 @@
 
 mod arena;
 mod available;
+mod bias;
 mod door;
+mod fences;
 mod identity;
 mod mailbox;
 mod neighbour;
@@ -13,23 +15,28 @@ mod ring;
 mod segment;
 mod slots;
 mod spin;
+mod stripes;
 mod thread;
 pub mod topology;
 mod words;
 
 /// The atomics that the model checker replaces.
 mod sync {
-    pub use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+    pub use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
+
+    pub(crate) use crate::fences::{heavy_fence, light_fence};
 }
 
 pub use arena::{Arena, Block, Place, gives_huge_pages};
 pub use available::check_available;
+pub use bias::Inside;
 pub use door::Address;
 pub use identity::{host_key, random};
-pub use mailbox::{Arrival, Mailbox, Presence, STRIPES, Stripes};
+pub use mailbox::{Arrival, Mailbox, Presence};
 pub use neighbour::Neighbour;
 pub use segment::{Extent, Segment};
 pub use slots::{Answer, Receiver, Sender};
 pub use spin::{SpinGuard, SpinLock};
+pub use stripes::{Held, StripeSet, Stripes};
 pub use thread::spawn_service;
 pub use words::{Counter, EpochLock, LockMode, SpinWord, Turn};

@@ -16,14 +16,8 @@ use crate::door::{Address, Answer, Door};
 use crate::segment::Segment;
 use crate::slots::{Receiver, segment_size};
 use crate::spin::SpinLock;
+use crate::stripes::Stripes;
 use crate::thread::spawn_service;
-use crate::words::SpinWord;
-
-/// The number of locks over which a process's addresses are spread.
-pub const STRIPES: usize = 32;
-
-/// The locks under which accumulates to one process's memory are applied.
-pub type Stripes = [CachePadded<SpinWord>; STRIPES];
 
 #[repr(C)]
 struct Page {

@@ -55,24 +55,31 @@ impl SpinWord {
 
     #[cold]
     fn contend(&self, pid: u32) {
-        for attempt in 0u64.. {
+        for attempt in 0.. {
+            let is_long = back_off(attempt);
             let holder = self.holder();
-            let abandoned = || attempt >= 256 && holder != pid && has_ended(holder as i32);
+            let abandoned = || is_long && holder != pid && has_ended(holder);
             if (holder == 0 || abandoned()) && self.take(holder, pid) {
                 return;
-            }
-            match attempt {
-                ..64 => std::hint::spin_loop(),
-                64..256 => std::thread::yield_now(),
-                _ => std::thread::sleep(Duration::from_micros((attempt / 8).min(2000))),
             }
         }
     }
 }
 
+/// Spins, yields or naps, by the number of the attempt. Returns whether it has come to napping.
+pub(crate) fn back_off(attempt: u64) -> bool {
+    const NAPPING: u64 = 256;
+    match attempt {
+        ..64 => std::hint::spin_loop(),
+        64..NAPPING => std::thread::yield_now(),
+        _ => std::thread::sleep(Duration::from_micros((attempt / 8).min(2000))),
+    }
+    attempt >= NAPPING
+}
+
 /// Whether no process has this id.
-pub(crate) fn has_ended(pid: i32) -> bool {
-    Pid::from_raw(pid.max(0)).map(test_kill_process) == Some(Err(Errno::SRCH))
+pub(crate) fn has_ended(pid: u32) -> bool {
+    Pid::from_raw((pid as i32).max(0)).map(test_kill_process) == Some(Err(Errno::SRCH))
 }
 
 /// The holder's access to a [`SpinLock`]'s value.

@@ -6,13 +6,22 @@ use loom::sync::Arc;
 use loom::thread;
 
 mod sync {
-    pub use loom::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+    pub use loom::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
+    pub use light_fence as heavy_fence;
+
+    /// The kernel makes the pair act as two full fences.
+    pub fn light_fence() {
+        loom::sync::atomic::fence(Ordering::SeqCst);
+    }
 }
+#[path = "../src/bias.rs"]
+mod bias;
 #[path = "../src/ring.rs"]
 mod ring;
 #[path = "../src/words.rs"]
 mod words;
 
+use bias::Bias;
 use ring::{Consumer, Message, Producer, Slots};
 use sync::AtomicU64;
 use words::{Counter, EpochLock, LockMode, SpinWord, Turn};
@@ -132,6 +141,31 @@ fn a_spin_word_excludes() {
         word.unlock();
     };
     explore(add, add, |(_, total)| assert_eq!(total.get(), 2));
+}
+
+#[test]
+fn a_favourite_is_alone_while_the_favour_changes_hands() {
+    type Shared = (Bias<4>, SpinWord, Plain);
+    fn add((bias, word, total): &Shared, name: u64) {
+        if let Some(_inside) = bias.enter(name) {
+            return total.set(total.get() + 1);
+        }
+        until(|| (word.holder() == 0 && word.take(0, 1)).then_some(()));
+        if bias.is_granted() {
+            bias.revoke(|_| {
+                thread::yield_now();
+                true
+            });
+        }
+        assert!(bias.grant(name, |_| false));
+        total.set(total.get() + 1);
+        word.unlock();
+    }
+    explore(
+        |shared| (0..2).for_each(|_| add(shared, 1)),
+        |shared| (0..2).for_each(|_| add(shared, 2)),
+        |(.., total): &Shared| assert_eq!(total.get(), 4),
+    );
 }
 
 #[test]

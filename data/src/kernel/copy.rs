@@ -4,9 +4,10 @@
 //! shapes is the result then that of `memmove`.
 
 use std::mem::MaybeUninit;
+use std::ops::RangeInclusive;
 use std::ptr;
 
-use super::vector::{RowLoop, RowsFn, Versions, each_row};
+use super::vector::{RowLoop, RowsFn, Versions, each_row, has_wide_vectors};
 use super::zip::{self, Kernel};
 use crate::{Cursor, Run, Shape};
 
@@ -20,13 +21,47 @@ pub unsafe fn copy_bytes(dst: *mut u8, src: *const u8, len: usize) {
     // SAFETY: each arm touches only the first `len` bytes, and its word is no longer than they.
     unsafe {
         if len >= 8 {
-            if len <= 16 { both_ends::<u64>(dst, src, len) } else { ptr::copy(src, dst, len) }
+            if len <= 16 { both_ends::<u64>(dst, src, len) } else { copy_long(dst, src, len) }
         } else if len >= 4 {
             both_ends::<u32>(dst, src, len);
         } else if len >= 2 {
             both_ends::<u16>(dst, src, len);
         } else if len == 1 {
             ptr::copy(src, dst, 1);
+        }
+    }
+}
+
+/// # Safety
+///
+/// As for [`copy_bytes`].
+#[inline(never)]
+unsafe fn copy_long(dst: *mut u8, src: *const u8, len: usize) {
+    /// Here the C library turns to a string instruction, which takes up to 70% longer than vectors
+    /// do for as long as both sides fit the first-level cache.
+    const BY_VECTORS: RangeInclusive<usize> = 2049..=16 << 10;
+    static VERSIONS: Versions = Versions::vectorized::<AligningCopier>();
+    // SAFETY: either way copies the caller's bytes, and the loop gets no overlap.
+    unsafe {
+        if BY_VECTORS.contains(&len) && dst.addr().abs_diff(src.addr()) >= len && has_wide_vectors() {
+            VERSIONS.best()(dst, 0, src, 0, len, 1);
+        } else {
+            ptr::copy(src, dst, len);
+        }
+    }
+}
+
+/// Copies one row of at least three cache lines, by stores that cross none.
+struct AligningCopier;
+
+impl RowLoop for AligningCopier {
+    #[inline(always)]
+    unsafe fn rows(dst: *mut u8, _: isize, src: *const u8, _: isize, len: usize, _: usize) {
+        let head = dst.addr().wrapping_neg() % 64;
+        // SAFETY: the head is less than a line, so a whole chunk is left behind it.
+        unsafe {
+            ptr::copy(src, dst, 64);
+            chunks::<128>(dst.add(head), src.add(head), len - head);
         }
     }
 }
@@ -209,6 +244,21 @@ unsafe fn chunks<const N: usize>(dst: *mut u8, src: *const u8, len: usize) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn long_copies_are_memmove_at_any_alignment_and_overlap() {
+        let original: Vec<u8> = (0..40_000u32).map(|i| (i % 251) as u8).collect();
+        for len in [2048, 2049, 4096, 5001, 16 << 10, (16 << 10) + 1] {
+            for (from, to) in (0..70).flat_map(|at| [(3, 20_000 + at), (at, 35), (len + at, 64)]) {
+                let (mut copied, mut expected) = (original.clone(), original.clone());
+                expected.copy_within(from..from + len, to);
+                let base = copied.as_mut_ptr();
+                // SAFETY: `copy_within` has checked both ranges.
+                unsafe { copy_bytes(base.add(to), base.add(from), len) };
+                assert!(copied == expected, "{len} bytes from {from} to {to}");
+            }
+        }
+    }
 
     #[test]
     fn every_instruction_set_copies_rows_of_every_width() {

@@ -65,25 +65,28 @@ impl Reduction {
     ///
     /// `bytes` is a multiple of the element's size. That many are writable at `target` and, except
     /// for [`Op::NoOp`], readable at `operand`.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn apply(self, target: *mut u8, operand: *const u8, bytes: usize) {
         // SAFETY: the caller vouches for the elements.
         unsafe {
             if bytes == self.size() {
                 (self.0.loops.one)(target, operand);
-            } else if bytes < ALIGN_THRESHOLD || target.addr().is_multiple_of(CACHE_LINE) {
-                self.0.loops.rows.best()(target, 0, operand, 0, bytes, 1);
             } else {
-                self.apply_aligning(target, operand, bytes);
+                self.apply_many(target, operand, bytes);
             }
         }
     }
 
     /// # Safety
     ///
-    /// As for [`apply`](Self::apply), and `bytes` is at least a cache line.
-    unsafe fn apply_aligning(self, target: *mut u8, operand: *const u8, bytes: usize) {
+    /// As for [`apply`](Self::apply).
+    #[inline(never)]
+    unsafe fn apply_many(self, target: *mut u8, operand: *const u8, bytes: usize) {
         let rows = self.0.loops.rows.best();
+        if bytes < ALIGN_THRESHOLD || target.addr().is_multiple_of(CACHE_LINE) {
+            // SAFETY: the caller vouches for the elements.
+            return unsafe { rows(target, 0, operand, 0, bytes, 1) };
+        }
         let head = (target.addr().wrapping_neg() % CACHE_LINE) & !(self.size() - 1);
         // SAFETY: the caller's elements are split in two at a boundary between elements.
         unsafe {

@@ -63,6 +63,12 @@ impl Versions {
     }
 }
 
+/// Whether one vector holds a whole cache line.
+#[inline]
+pub(super) fn has_wide_vectors() -> bool {
+    isa::level() == 2
+}
+
 #[cfg(target_arch = "x86_64")]
 mod isa {
     use std::arch::is_x86_feature_detected as has;

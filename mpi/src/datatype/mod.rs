@@ -9,13 +9,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use foldhash::fast::FixedState;
-pub use predefined::{operator, predefined_element, register_operators};
+pub use predefined::{glance_at_operator, operator, predefined_element, register_operators};
 use rma_core::{Element, Layout, Op, Shape};
 
 use self::decode::Decoded;
 use crate::error::{Result, fail};
 use crate::export::InOut;
 use crate::guarded::Guarded;
+use crate::handle_map::Search;
 use crate::host::*;
 
 /// Datatypes that operations have used and the program has not freed since.
@@ -97,8 +98,8 @@ impl Data {
 
     /// The size and element of a non-empty array of a gapless predefined type that was used before.
     #[inline(always)]
-    pub fn gapless(self) -> Option<(usize, Option<Element>)> {
-        let (size, element) = predefined::gapless(self.datatype)?;
+    pub fn gapless(self, search: Search) -> Option<(usize, Option<Element>)> {
+        let (size, element) = predefined::gapless(self.datatype, search)?;
         let bytes = self.count.checked_mul(size as i64).filter(|&bytes| bytes > 0)?;
         Some((bytes as usize, element))
     }
@@ -116,7 +117,7 @@ impl Data {
     #[inline]
     fn items(self, choose: fn(&Decoded) -> &Arc<Layout>) -> Result<Items> {
         let Self { count, datatype } = self;
-        if let Some((bytes, Some(element))) = self.gapless() {
+        if let Some((bytes, Some(element))) = self.gapless(Search::Whole) {
             return Ok(Items { extent: Extent::Bytes(bytes), content: Content::Numbers(element) });
         }
         let count = match usize::try_from(count) {

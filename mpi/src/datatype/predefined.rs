@@ -7,12 +7,12 @@ use rma_core::{Element, Layout, Op};
 use super::Content;
 use super::contents::{Contents, Envelope};
 use crate::error::{Result, fail};
-use crate::handle_map::HandleMap;
+use crate::handle_map::{HandleMap, Search};
 use crate::host::*;
 
 /// Filled as types are first used, because hosts fail queries about those that they lack.
-static KNOWN: HandleMap<Datatype, Predefined, 512> = HandleMap::new();
-static OPS: HandleMap<Operator, Op, 128> = HandleMap::new();
+static KNOWN: HandleMap<Datatype, Predefined, 2048> = HandleMap::new();
+static OPS: HandleMap<Operator, Op, 2048> = HandleMap::new();
 
 /// What operations need to know of a predefined type.
 #[derive(Clone, Copy)]
@@ -31,8 +31,8 @@ pub(super) fn known(datatype: Datatype) -> Option<Predefined> {
 
 /// [`Predefined::gapless_size`], and the element if the engine can compute with the type.
 #[inline(always)]
-pub(super) fn gapless(datatype: Datatype) -> Option<(usize, Option<Element>)> {
-    KNOWN.read(datatype, |known| (known.gapless_size.into(), known.element))
+pub(super) fn gapless(datatype: Datatype, search: Search) -> Option<(usize, Option<Element>)> {
+    KNOWN.read(datatype, search, |known| (known.gapless_size.into(), known.element))
 }
 
 impl Predefined {
@@ -101,7 +101,7 @@ fn pair_layout(datatype: Datatype) -> Result<Layout> {
 /// The element of a call that takes only predefined types.
 #[inline(always)]
 pub fn predefined_element(datatype: Datatype, op: Op) -> Result<Element> {
-    match KNOWN.read(datatype, |known| known.element) {
+    match KNOWN.read(datatype, Search::Whole, |known| known.element) {
         Some(Some(element)) => Ok(element),
         _ => ask_host(datatype, op),
     }
@@ -121,6 +121,12 @@ pub fn register_operators() {
     for (handle, op) in &OPERATORS {
         OPS.insert(handle.get(), *op);
     }
+}
+
+/// The engine's operator for `handle`, if a glance finds it.
+#[inline(always)]
+pub fn glance_at_operator(handle: Operator) -> Option<Op> {
+    OPS.read(handle, Search::Glance, |op| *op)
 }
 
 /// The engine's operator for `handle`.

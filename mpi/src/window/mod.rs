@@ -17,7 +17,7 @@ use rma_core::raw;
 
 use crate::error::{Error, Object, Result, fail, handled};
 use crate::groups::Translations;
-use crate::handle_map::HandleMap;
+use crate::handle_map::{HandleMap, Search};
 use crate::host::*;
 
 /// A window of the program.
@@ -35,7 +35,13 @@ pub struct Window {
 
 /// Every live window. The references are boxes that `MPI_Win_free` takes back, and MPI forbids any
 /// other use of a window from then on.
-static WINDOWS: HandleMap<Win, &'static Window, 1024> = HandleMap::new();
+static WINDOWS: HandleMap<Win, &'static Window, 2048> = HandleMap::new();
+
+/// The window behind `win`, if a glance finds it.
+#[inline(always)]
+pub fn glance_at(win: Win) -> Option<&'static Window> {
+    WINDOWS.read(win, Search::Glance, |window| *window)
+}
 
 /// Runs the body of `call` on the window behind `win`, raising its error on that window.
 #[inline(always)]

@@ -4,12 +4,12 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rma_data::{Cursor, Op, Run, Shape, copy, copy_bytes, copy_run, fetch_run};
-use rma_shm::{STRIPES, Stripes};
+use rma_shm::{Held, StripeSet, Stripes};
 
 use super::{Action, Operation, blocks, runs};
 
-/// The span of addresses under one lock, and the most that is done before others get a turn.
-const STRIPE: usize = 32 << 10;
+/// The most that is done before others get a turn.
+const TURN: usize = Stripes::SPAN;
 
 /// A local buffer, consumed in packed order.
 pub(crate) struct Stream<'a> {
@@ -143,19 +143,40 @@ impl Site<'_> {
     ) {
         // SAFETY: the caller's obligations are passed on.
         unsafe {
-            if action.element().is_none() {
-                action.update(self.base, operand, result, len);
-            } else if self.words && len == 8 {
-                self.apply_word(action, operand, result);
-            } else if !self.words && self.owner % STRIPE + len <= STRIPE {
-                let stripe = &self.stripes[self.owner / STRIPE % STRIPES];
-                stripe.lock(self.pid);
-                action.update(self.base, operand, result, len);
-                stripe.unlock();
-            } else {
+            if !self.try_bytes(action, operand, result, len) {
                 self.apply_in_pieces(action, operand, result, len);
             }
         }
+    }
+
+    /// As [`apply_bytes`](Self::apply_bytes), if that takes no lock. Returns whether it did.
+    ///
+    /// # Safety
+    /// The pointers are valid for what the action reads and writes.
+    #[inline(always)]
+    pub unsafe fn try_bytes(
+        self,
+        action: Action,
+        operand: *const u8,
+        result: *mut u8,
+        len: usize,
+    ) -> bool {
+        // SAFETY: the caller's obligation is passed on, and a word is found to be aligned.
+        unsafe {
+            if action.element().is_none() {
+                action.update(self.base, operand, result, len);
+            } else if self.words {
+                if len != 8 || !self.base.addr().is_multiple_of(8) {
+                    return false;
+                }
+                self.apply_word(action, operand, result);
+            } else if len <= TURN && let Some(_inside) = self.stripes.enter(self.pid) {
+                action.update(self.base, operand, result, len);
+            } else {
+                return false;
+            }
+        }
+        true
     }
 
     /// # Safety
@@ -168,7 +189,7 @@ impl Site<'_> {
         result: *mut u8,
         len: usize,
     ) {
-        let piece = if self.words { 8 } else { STRIPE };
+        let piece = if self.words { 8 } else { TURN };
         for done in (0..len).step_by(piece) {
             let (site, len) = (self.offset(done as isize), piece.min(len - done));
             let (operand, result) = (operand.wrapping_add(done), result.wrapping_add(done));
@@ -252,20 +273,20 @@ impl Site<'_> {
                     let (size, stripes) =
                         (target.shape.size(), self.stripes_of(target.shape.span()));
                     let (mut into, mut from) = (target.shape.cursor(), source.shape.cursor());
-                    for done in (0..size).step_by(STRIPE) {
+                    for done in (0..size).step_by(TURN) {
                         let _held = self.hold(stripes);
                         how.apply_next(
                             self.base,
                             &mut into,
                             source.base,
                             &mut from,
-                            STRIPE.min(size - done),
+                            TURN.min(size - done),
                         );
                     }
                 }
                 _ => {
                     let (runs, source) =
-                        (runs(target.shape, STRIPE), Stream::new(source.base, source.shape));
+                        (runs(target.shape, TURN), Stream::new(source.base, source.shape));
                     self.apply_runs(action, runs, source, Stream::new(sink.base, sink.shape));
                 }
             }
@@ -275,8 +296,8 @@ impl Site<'_> {
     /// Whether a shape is short enough for one turn, and spans no more locks than it has blocks.
     #[inline]
     fn is_worth_locking_whole(&self, shape: Shape) -> bool {
-        shape.size() <= STRIPE
-            && self.stripes_of(shape.span()).count_ones() as usize <= shape.block_count()
+        shape.size() <= TURN
+            && self.stripes_of(shape.span()).count() <= shape.block_count()
     }
 
     /// Carries out an action other than compare-and-swap on `runs`.
@@ -297,12 +318,14 @@ impl Site<'_> {
             }
             return;
         }
-        let (mut held, mut done_under_lock) = (self.hold(0), 0);
+        let (mut held, mut covered, mut done_under_lock) = (None, StripeSet::default(), 0);
         for run in runs {
-            let needed = if action.element().is_some() { self.stripes_of(run.span()) } else { 0 };
-            if needed & !held.mask != 0 || done_under_lock >= STRIPE {
-                drop(held);
-                (held, done_under_lock) = (self.hold(needed), 0);
+            if action.element().is_some()
+                && let needed = self.stripes_of(run.span())
+                && (!covered.contains(needed) || done_under_lock >= TURN)
+            {
+                drop(held.take());
+                (held, covered, done_under_lock) = (Some(self.hold(needed)), needed, 0);
             }
             done_under_lock += run.size();
             // SAFETY: the caller's obligations are passed on.
@@ -323,20 +346,16 @@ impl Site<'_> {
         }
     }
 
-    /// The set of locks over a non-empty span.
+    /// The locks over a non-empty span.
     #[inline]
-    fn stripes_of(&self, span: std::ops::Range<isize>) -> u32 {
-        let stripe = |offset| self.owner.wrapping_add_signed(offset) / STRIPE;
-        let (first, last) = (stripe(span.start), stripe(span.end - 1));
-        let count = (last - first + 1).min(STRIPES) as u32;
-        (u32::MAX >> (u32::BITS - count)).rotate_left((first % STRIPES) as u32)
+    fn stripes_of(&self, span: std::ops::Range<isize>) -> StripeSet {
+        let address = |offset| self.owner.wrapping_add_signed(offset);
+        StripeSet::over(address(span.start)..address(span.end))
     }
 
-    /// Takes a set of locks, in an order that everybody keeps.
     #[inline]
-    fn hold(&self, mask: u32) -> Held<'_> {
-        members(mask).for_each(|stripe| self.stripes[stripe].lock(self.pid));
-        Held { stripes: self.stripes, mask }
+    fn hold(&self, set: StripeSet) -> Held<'_> {
+        self.stripes.hold(self.pid, set)
     }
 }
 
@@ -345,28 +364,5 @@ impl Site<'_> {
 fn is_fragmented(shape: Shape) -> bool {
     const SMALL_BLOCK: usize = 128;
     let blocks = shape.block_count();
-    shape.as_run().is_none() && blocks >= STRIPES && shape.size() / blocks <= SMALL_BLOCK
-}
-
-const _: () = assert!(STRIPES == u32::BITS as usize);
-
-#[inline]
-fn members(mut mask: u32) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let lowest = (mask != 0).then(|| mask.trailing_zeros() as usize);
-        mask &= mask.wrapping_sub(1);
-        lowest
-    })
-}
-
-struct Held<'a> {
-    stripes: &'a Stripes,
-    mask: u32,
-}
-
-impl Drop for Held<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        members(self.mask).for_each(|stripe| self.stripes[stripe].unlock());
-    }
+    shape.as_run().is_none() && blocks >= Stripes::COUNT && shape.size() / blocks <= SMALL_BLOCK
 }

@@ -24,7 +24,7 @@ pub(crate) use control::{Control, Signals};
 pub(crate) use description::{Description, Memory};
 pub(crate) use exposure::{Attached, Exposure, Exposures, turn_after};
 pub(crate) use letters::Letters;
-pub(crate) use operation::{Action, Operation, blocks, reduction, runs};
+pub(crate) use operation::{Action, Comparison, Operation, blocks, reduction, runs};
 pub use operation::{Sink, Source, Target};
 pub(crate) use route::{Goal, LockState, Pending, Route, RouteId, Routes};
 

@@ -1,6 +1,8 @@
 //! One operation, as the caller describes it and as the protocols carry it.
 
-use rma_data::{Element, Layout, Op, Reduction, Run, Shape};
+use std::mem::MaybeUninit;
+
+use rma_data::{Element, Layout, Op, Reduction, Run, Shape, copy_bytes};
 
 use super::record::{Header, Kind};
 use crate::error::{Error, ErrorKind, Result};
@@ -71,6 +73,39 @@ pub(crate) fn reduction(op: Op, element: Element) -> Result<Reduction> {
     Reduction::new(op, element).ok_or_else(|| ErrorKind::Unsupported { op, element }.into())
 }
 
+/// The operand of a compare-and-swap: the new value, and right behind it the expected one.
+pub(crate) struct Comparison(MaybeUninit<[u128; 2]>);
+
+impl Comparison {
+    /// The reduction for [`Action::CompareSwap`], if such elements can be compared.
+    #[inline(always)]
+    pub fn on(element: Element) -> Option<Reduction> {
+        let is_comparable = element.is_integer() || element == Element::Bool;
+        Reduction::new(Op::Replace, element).filter(|_| is_comparable)
+    }
+
+    /// # Safety
+    /// Both values are readable for `len` bytes, the size of an integer.
+    #[inline(always)]
+    pub unsafe fn new(new: *const u8, expected: *const u8, len: usize) -> Self {
+        let mut both = MaybeUninit::<[u128; 2]>::uninit();
+        let to = both.as_mut_ptr().cast::<u8>();
+        // SAFETY: there is room for two of the widest integers.
+        let fill = |len| unsafe {
+            copy_bytes(to, new, len);
+            copy_bytes(to.add(len), expected, len);
+        };
+        // With a constant length, loads of the result do not have to wait for the stores.
+        if len == 8 { fill(8) } else { fill(len.min(16)) }
+        Self(both)
+    }
+
+    #[inline(always)]
+    pub fn as_ptr(&self) -> *const u8 {
+        self.0.as_ptr().cast()
+    }
+}
+
 /// What happens to the target's bytes.
 #[derive(Clone, Copy)]
 pub(crate) enum Action {
@@ -78,7 +113,7 @@ pub(crate) enum Action {
     Get,
     Accumulate(Reduction),
     FetchAccumulate(Reduction),
-    /// On one element, which the reduction replaces. The operand is the new value, then the expected one.
+    /// On one element, which the reduction replaces. The operand is a [`Comparison`].
     CompareSwap(Reduction),
 }
 
@@ -128,8 +163,13 @@ impl Action {
         let operand = self.operand_len(len);
         (matches!(source, Shape::Bytes(given) if given == operand) || operand == 0)
             && (matches!(sink, Shape::Bytes(given) if given == len) || !self.fetches())
-            // Sizes of elements are powers of two.
-            && len & (self.granule() - 1) == 0
+            && self.is_whole(len)
+    }
+
+    /// Whether `len` bytes are whole elements, whose sizes are powers of two.
+    #[inline(always)]
+    pub fn is_whole(self, len: usize) -> bool {
+        len & (self.granule() - 1) == 0
     }
 
     /// Whether every CPU and adapter has atomics of this width.

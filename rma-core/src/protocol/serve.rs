@@ -152,9 +152,8 @@ fn read_runs(bytes: &[u8]) -> impl Iterator<Item = Run> {
 /// Whether a block of `len` bytes, whose address or stride has `bits`, suits an action.
 #[inline(always)]
 fn suits(action: Action, words: bool, bits: usize, len: usize) -> bool {
-    // Sizes of elements are powers of two.
     len != 0
-        && len & (action.granule() - 1) == 0
+        && action.is_whole(len)
         && (!words || (action.is_on_words() && bits.is_multiple_of(8)))
 }
 

@@ -122,7 +122,7 @@ impl Access {
         {
             // SAFETY: the caller vouches for all three shapes, and words are aligned.
             unsafe {
-                link.site(base.wrapping_add(spot.offset), address, self.pid, words).apply(operation)
+                link.site(base.wrapping_add(spot.offset), address, words).apply(operation)
             };
             if self.part.engine().settings().stats {
                 self.count(if words { Protocol::Atomic } else { Protocol::Direct }, size);

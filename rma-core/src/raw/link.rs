@@ -25,10 +25,14 @@ pub(super) struct Link {
     pub open: AtomicU64,
     /// How many bytes inlined code may access: 0 unless that is all there is to do.
     pub inline_size: usize,
-    pub disp_unit: usize,
+    /// The displacement unit for those bytes.
+    pub inline_unit: isize,
     base: *mut u8,
     owner: usize,
     stripes: NonNull<Stripes>,
+    pid: u32,
+    /// Whether accumulates on words take atomic instructions.
+    word_atomics: bool,
     busy: AtomicBool,
     /// How this rank holds the target's lock.
     pub hold: AtomicU8,
@@ -162,14 +166,17 @@ impl Link {
         let mapped = near.as_ref().and_then(|near| near.mapped);
         let needs_more =
             part.engine().settings().stats || part.traits.contains(Traits::FABRIC_ATOMICS);
+        let inline_unit = isize::try_from(disp_unit).ok().filter(|_| mapped.is_some() && !needs_more);
         let presence = near.as_ref().map_or(part.engine().presence(), |near| &near.presence);
         Ok(Self {
             open: AtomicU64::new(0),
-            inline_size: if mapped.is_some() && !needs_more { memory.size } else { 0 },
-            disp_unit,
+            inline_size: if inline_unit.is_some() { memory.size } else { 0 },
+            inline_unit: inline_unit.unwrap_or_default(),
             base: mapped.unwrap_or_default(),
             owner: memory.address,
             stripes: presence.stripes().into(),
+            pid: part.engine().pid,
+            word_atomics: part.traits.contains(Traits::WORD_ATOMICS),
             busy: AtomicBool::new(false),
             hold: AtomicU8::new(0),
             is_origin: AtomicBool::new(false),
@@ -197,15 +204,15 @@ impl Link {
 
     /// The byte at `base` here, which is at `owner` in the target.
     #[inline(always)]
-    pub fn site(&self, base: *mut u8, owner: usize, pid: u32, words: bool) -> Site<'_> {
+    pub fn site(&self, base: *mut u8, owner: usize, words: bool) -> Site<'_> {
         // SAFETY: the presence is kept by `near`, or by the engine that the window keeps.
-        Site { base, owner, stripes: unsafe { self.stripes.as_ref() }, pid, words }
+        Site { base, owner, stripes: unsafe { self.stripes.as_ref() }, pid: self.pid, words }
     }
 
     /// Byte `at` of the first [`inline_size`](Self::inline_size).
     #[inline(always)]
-    pub fn inline_site(&self, at: usize, pid: u32, words: bool) -> Site<'_> {
-        self.site(self.base.wrapping_add(at), self.owner.wrapping_add(at), pid, words)
+    pub fn inline_site(&self, at: usize) -> Site<'_> {
+        self.site(self.base.wrapping_add(at), self.owner.wrapping_add(at), self.word_atomics)
     }
 }
 

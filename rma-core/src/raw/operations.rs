@@ -1,5 +1,6 @@
 //! Put, get and the accumulates. On mapped memory each inlines to a few checks and its copy.
 
+use std::mem::MaybeUninit;
 use std::slice;
 use std::sync::atomic::Ordering;
 
@@ -8,13 +9,9 @@ use rma_data::{Element, Op, Shape, copy_bytes};
 use super::link::{Link, Way};
 use super::{Access, Request, Sink, Source, Target};
 use crate::error::{Error, Result};
-use crate::protocol::{Action, Description, Operation, Site, reduction};
+use crate::protocol::{Action, Comparison, Description, Operation, reduction};
 
-/// One word is so common that it gets code of its own.
-const WORD: usize = 8;
-
-/// Room for two elements that can be compared, or for one of any type.
-type Operands = std::mem::MaybeUninit<[u8; 32]>;
+const LARGEST_ELEMENT: usize = 32;
 
 impl Access {
     /// Copies `source` to `target`.
@@ -89,7 +86,7 @@ impl Access {
         element: Element,
     ) -> Result<Request> {
         let how = reduction(op, element)?;
-        let (len, mut copy) = (how.size(), Operands::uninit());
+        let (len, mut copy) = (how.size(), MaybeUninit::<[u8; LARGEST_ELEMENT]>::uninit());
         // SAFETY: the copy holds any element, and accumulates read their operand before they return.
         unsafe {
             if operand == result {
@@ -122,22 +119,12 @@ impl Access {
         disp: usize,
         element: Element,
     ) -> Result<Request> {
-        if !element.is_integer() && element != Element::Bool {
-            return Err(not_comparable(element));
-        }
-        let how = reduction(Op::Replace, element)?;
-        let (len, mut both) = (how.size(), Operands::uninit());
-        let both = both.as_mut_ptr().cast::<u8>();
-        // SAFETY: `both` holds two integers, and is read before the call returns.
+        let how = Comparison::on(element).ok_or_else(|| not_comparable(element))?;
+        let len = how.size();
+        // SAFETY: the operands have the element's size, and are read before the call returns.
         unsafe {
-            if len == WORD {
-                both.copy_from_nonoverlapping(new, WORD);
-                both.add(WORD).copy_from_nonoverlapping(expected, WORD);
-            } else {
-                copy_bytes(both, new, len);
-                copy_bytes(both.add(len), expected, len);
-            }
-            let (source, sink) = (Source::bytes(both, 2 * len), Sink::bytes(result, len));
+            let both = Comparison::new(new, expected, len);
+            let (source, sink) = (Source::bytes(both.as_ptr(), 2 * len), Sink::bytes(result, len));
             self.operate(
                 move || Action::CompareSwap(how),
                 source,
@@ -165,13 +152,9 @@ impl Access {
             match shape {
                 Shape::Bytes(len) if action().suits_bytes(source.shape, sink.shape, len) => {
                     let link = self.open_link(rank);
-                    if let Some(site) =
-                        link.and_then(|link| self.inline_site(action(), link, disp, len))
+                    if let Some(direct) = link.and_then(|link| link.direct(disp, len))
+                        && direct.apply(action(), source.base, sink.base)
                     {
-                        match len {
-                            WORD => site.apply_bytes(action(), source.base, sink.base, WORD),
-                            _ => site.apply_bytes(action(), source.base, sink.base, len),
-                        }
                         return Ok(Request::DONE);
                     }
                     std::hint::cold_path();
@@ -215,21 +198,6 @@ impl Access {
         let buffers = (from, std::ptr::null_mut());
         // SAFETY: as above.
         unsafe { self.issue_bytes(|| Action::Put, buffers, link.rank, disp, len) }
-    }
-
-    /// Where `len > 0` bytes are, if they are mapped and in range.
-    #[inline(always)]
-    fn inline_site<'a>(
-        &self,
-        action: Action,
-        link: &'a Link,
-        disp: usize,
-        len: usize,
-    ) -> Option<Site<'a>> {
-        let at = disp.checked_mul(link.disp_unit)?;
-        (len.wrapping_sub(1) < link.inline_size.checked_sub(at)?).then_some(())?;
-        let site = link.inline_site(at, self.pid, self.word_atomics && action.is_on_words());
-        (!site.words || site.owner.is_multiple_of(8)).then_some(site)
     }
 }
 

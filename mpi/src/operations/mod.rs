@@ -1,12 +1,14 @@
 //! RMA operations.
 //!
-//! Each has a fast path, for the same count of one gapless predefined type on every side, which
-//! inlines into the exported function together with the engine's own. Everything else, bad input
-//! included, takes a general path that is kept out of line.
+//! Each first tries its [`shortcut`], for mapped memory. Then comes a fast path, for the same count
+//! of one gapless predefined type on every side. Everything else, bad input included, takes a
+//! general path that is kept out of line.
 //!
 //! # Safety
 //! The unsafe functions here require what MPI does: local buffers hold the data described, and stay
 //! valid until the operation completes.
+
+mod shortcut;
 
 use std::ffi::c_int;
 
@@ -16,6 +18,7 @@ use rma_core::{Element, Op, Shape};
 use crate::datatype::{self, Data, Items, operator};
 use crate::error::{Error, Result, fail};
 use crate::export::Out;
+use crate::handle_map::Search;
 use crate::host::*;
 use crate::requests;
 use crate::window::{Window, on_window, target_rank};
@@ -78,24 +81,44 @@ fn sink(base: *mut u8, items: &Items) -> Result<Sink<'_>> {
     Ok(Sink { base, shape: checked_shape(base, items)? })
 }
 
+/// The body of a call that is over if `$shortcut` gives `Some`, and otherwise jumps to `$in_full`.
+///
+/// Since that takes the call's own arguments, the shortcut has nothing to save or to set up.
+macro_rules! with_shortcut {
+    (($($argument:ident: $type:ty),*) $shortcut:expr, $in_full:expr) => {{
+        #[inline(never)]
+        extern "C" fn in_full($($argument: $type),*) -> Code {
+            $in_full
+        }
+        // SAFETY: the buffers are the program's own.
+        match unsafe { $shortcut } {
+            Some(()) => MPI_SUCCESS,
+            None => in_full($($argument),*),
+        }
+    }};
+}
+
 /// Exports an operation and its request-based form, each with its large-count form.
 macro_rules! operation {
     ($plain:ident $plain_c:ident $request:ident $request_c:ident
-     ($($argument:ident: $type:ty),*) |$window:ident| $issue:expr) => {
+     ($($argument:ident: $type:ty),*) $function:ident($($part:expr),*)) => {
         export! {
             fn $plain | $plain_c($($argument: $type,)* win: Win) {
-                on_window(CALL, win, #[inline(always)] |$window| {
-                    // SAFETY: the buffers are the program's own.
-                    unsafe { $issue }.map(drop)
-                })
+                with_shortcut!(
+                    ($($argument: $type,)* win: Win) shortcut::$function(win, $($part),*),
+                    on_window(CALL, win, #[inline(always)] |window| {
+                        // SAFETY: the buffers are the program's own.
+                        unsafe { $function(window, $($part),*) }.map(drop)
+                    })
+                )
             }
 
             fn $request | $request_c($($argument: $type,)* win: Win, request: Out<Request>) {
-                on_window(CALL, win, |$window| {
+                on_window(CALL, win, |window| {
                     request.check()?;
                     // SAFETY: the buffers are the program's own.
-                    let issued = unsafe { $issue }?;
-                    request.set(requests::track(CALL, $window, issued)?)
+                    let issued = unsafe { $function(window, $($part),*) }?;
+                    request.set(requests::track(CALL, window, issued)?)
                 })
             }
         }
@@ -106,23 +129,21 @@ operation! {
     MPI_Put MPI_Put_c MPI_Rput MPI_Rput_c
     (from: *const u8, count: Count, datatype: Datatype,
      rank: c_int, disp: isize, target_count: Count, target_type: Datatype)
-    |window| put(window, from, Data::new(count, datatype), Place { rank, disp }, Data::new(target_count, target_type))
+    put(from, Data::new(count, datatype), Place { rank, disp }, Data::new(target_count, target_type))
 }
 
 operation! {
     MPI_Get MPI_Get_c MPI_Rget MPI_Rget_c
     (into: *mut u8, count: Count, datatype: Datatype,
      rank: c_int, disp: isize, target_count: Count, target_type: Datatype)
-    |window| get(window, into, Data::new(count, datatype), Place { rank, disp }, Data::new(target_count, target_type))
+    get(into, Data::new(count, datatype), Place { rank, disp }, Data::new(target_count, target_type))
 }
 
 operation! {
     MPI_Accumulate MPI_Accumulate_c MPI_Raccumulate MPI_Raccumulate_c
     (from: *const u8, count: Count, datatype: Datatype,
      rank: c_int, disp: isize, target_count: Count, target_type: Datatype, op: Operator)
-    |window| accumulate(
-        window, from, Data::new(count, datatype), Place { rank, disp }, Data::new(target_count, target_type), op
-    )
+    accumulate(from, Data::new(count, datatype), Place { rank, disp }, Data::new(target_count, target_type), op)
 }
 
 operation! {
@@ -130,8 +151,8 @@ operation! {
     (from: *const u8, count: Count, datatype: Datatype,
      into: *mut u8, result_count: Count, result_type: Datatype,
      rank: c_int, disp: isize, target_count: Count, target_type: Datatype, op: Operator)
-    |window| get_accumulate(
-        window, (from, Data::new(count, datatype)), (into, Data::new(result_count, result_type)),
+    get_accumulate(
+        (from, Data::new(count, datatype)), (into, Data::new(result_count, result_type)),
         Place { rank, disp }, Data::new(target_count, target_type), op
     )
 }
@@ -140,30 +161,37 @@ export! {
     fn MPI_Fetch_and_op(
         operand: *const u8, result: *mut u8, datatype: Datatype, rank: c_int, disp: isize, op: Operator, win: Win
     ) {
-        on_window(CALL, win, #[inline(always)] |window| {
-            let op = operator(op)?;
-            let element = datatype::predefined_element(datatype, op)?;
-            if let Some(rank) = target_rank(rank)? {
+        let one = Data::new(1, datatype);
+        with_shortcut!(
+            (operand: *const u8, result: *mut u8, datatype: Datatype, rank: c_int, disp: isize, op: Operator, win: Win)
+            shortcut::get_accumulate(win, (operand, one), (result, one), Place { rank, disp }, one, op),
+            on_window(CALL, win, #[inline(always)] |window| {
+                let op = operator(op)?;
+                let element = datatype::predefined_element(datatype, op)?;
+                let Some(rank) = target_rank(rank)? else { return Ok(()) };
                 refuse_null(result.is_null() || operand.is_null() && op != Op::NoOp)?;
                 // SAFETY: the buffers are the program's own, and hold one element each.
                 unsafe { window.engine.fetch_and_op(operand, result, rank, disp as usize, op, element) }?;
-            }
-            Ok(())
-        })
+                Ok(())
+            })
+        )
     }
 
     fn MPI_Compare_and_swap(
         new: *const u8, expected: *const u8, result: *mut u8, datatype: Datatype, rank: c_int, disp: isize, win: Win
     ) {
-        on_window(CALL, win, #[inline(always)] |window| {
-            let element = comparable(datatype::predefined_element(datatype, Op::Replace)?)?;
-            if let Some(rank) = target_rank(rank)? {
+        with_shortcut!(
+            (new: *const u8, expected: *const u8, result: *mut u8, datatype: Datatype, rank: c_int, disp: isize, win: Win)
+            shortcut::compare_and_swap(win, (new, expected), result, datatype, Place { rank, disp }),
+            on_window(CALL, win, #[inline(always)] |window| {
+                let element = comparable(datatype::predefined_element(datatype, Op::Replace)?)?;
+                let Some(rank) = target_rank(rank)? else { return Ok(()) };
                 refuse_null(new.is_null() || expected.is_null() || result.is_null())?;
                 // SAFETY: the buffers are the program's own, and hold one element each.
                 unsafe { window.engine.compare_and_swap(new, expected, result, rank, disp as usize, element) }?;
-            }
-            Ok(())
-        })
+                Ok(())
+            })
+        )
     }
 }
 
@@ -194,7 +222,7 @@ unsafe fn put(
         if origin == target
             && place.rank >= 0
             && !from.is_null()
-            && let Some((len, _)) = origin.gapless()
+            && let Some((len, _)) = origin.gapless(Search::Whole)
         {
             return Ok(Some(window.engine.put(Source::bytes(from, len), place.bytes(len))?));
         }
@@ -225,7 +253,7 @@ unsafe fn get(window: &Window, into: *mut u8, origin: Data, place: Place, target
         if origin == target
             && place.rank >= 0
             && !into.is_null()
-            && let Some((len, _)) = origin.gapless()
+            && let Some((len, _)) = origin.gapless(Search::Whole)
         {
             return Ok(Some(window.engine.get(Sink::bytes(into, len), place.bytes(len))?));
         }
@@ -264,7 +292,7 @@ unsafe fn accumulate(
         if origin == target
             && place.rank >= 0
             && !from.is_null()
-            && let Some((len, Some(element))) = origin.gapless()
+            && let Some((len, Some(element))) = origin.gapless(Search::Whole)
         {
             return Ok(Some(window.engine.accumulate(
                 Source::bytes(from, len),
@@ -312,7 +340,7 @@ unsafe fn get_accumulate(
     unsafe {
         if alike
             && place.rank >= 0
-            && let Some((len, Some(element))) = target.gapless()
+            && let Some((len, Some(element))) = target.gapless(Search::Whole)
         {
             let (source, sink) = (Source::bytes(origin.0, len), Sink::bytes(result.0, len));
             return Ok(Some(window.engine.get_accumulate(

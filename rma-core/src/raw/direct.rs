@@ -1,0 +1,138 @@
+//! The direct protocol for contiguous bytes: loads and stores, with nothing that can fail or wait.
+
+use rma_data::{Element, Op, Reduction};
+
+use super::Access;
+use super::link::Link;
+use crate::protocol::{Action, Comparison, Site};
+
+/// Bytes of a rank's window that this process can load and store.
+///
+/// It serves wrappers for which every instruction counts: they try this, and otherwise leave the
+/// whole call to the methods of [`Access`], which report any error. A method that returns `false`
+/// has done nothing. One that has acted is locally complete, and visible after a flush.
+///
+/// # Safety
+/// Each method needs the epoch to be open still, and its buffers to be as long as these bytes.
+#[derive(Clone, Copy)]
+pub struct Direct<'a> {
+    site: Site<'a>,
+    len: usize,
+}
+
+impl Access {
+    /// The `len > 0` bytes at `disp`, if they are in range and mapped, and the epoch has admitted
+    /// their rank. It may be `None` for other reasons too.
+    #[inline(always)]
+    pub fn direct(&self, rank: usize, disp: usize, len: usize) -> Option<Direct<'_>> {
+        self.open_link(rank)?.direct(disp, len)
+    }
+}
+
+impl Link {
+    #[inline(always)]
+    pub(super) fn direct(&self, disp: usize, len: usize) -> Option<Direct<'_>> {
+        // A signed product takes fewer registers. A negative one is out of range.
+        let at = disp.cast_signed().checked_mul(self.inline_unit)?.cast_unsigned();
+        let fits = len != 0 && len <= self.inline_size.checked_sub(at)?;
+        fits.then(|| Direct { site: self.inline_site(at), len })
+    }
+}
+
+impl Direct<'_> {
+    /// As [`Access::put`].
+    ///
+    /// # Safety
+    /// See [`Direct`].
+    #[inline(always)]
+    pub unsafe fn put(self, from: *const u8) {
+        // SAFETY: the caller's obligations are passed on.
+        unsafe { self.apply(Action::Put, from, std::ptr::null_mut()) };
+    }
+
+    /// As [`Access::get`].
+    ///
+    /// # Safety
+    /// See [`Direct`].
+    #[inline(always)]
+    pub unsafe fn get(self, into: *mut u8) {
+        // SAFETY: the caller's obligations are passed on.
+        unsafe { self.apply(Action::Get, std::ptr::null(), into) };
+    }
+
+    /// As [`Access::accumulate`], if that takes no lock.
+    ///
+    /// # Safety
+    /// See [`Direct`].
+    #[inline(always)]
+    pub unsafe fn try_accumulate(self, from: *const u8, op: Op, element: Element) -> bool {
+        let Some(how) = Reduction::new(op, element) else { return false };
+        // SAFETY: the caller's obligations are passed on.
+        unsafe { self.apply_as_favourite(Action::Accumulate(how), from, std::ptr::null_mut()) }
+    }
+
+    /// As [`Access::get_accumulate`], if that takes no lock and the buffers differ.
+    ///
+    /// # Safety
+    /// See [`Direct`].
+    #[inline(always)]
+    pub unsafe fn try_get_accumulate(
+        self,
+        from: *const u8,
+        into: *mut u8,
+        op: Op,
+        element: Element,
+    ) -> bool {
+        let Some(how) = Reduction::new(op, element) else { return false };
+        // SAFETY: the caller's obligations are passed on.
+        from != into && unsafe { self.apply_as_favourite(Action::FetchAccumulate(how), from, into) }
+    }
+
+    /// As [`Access::compare_and_swap`], if that takes no lock.
+    ///
+    /// # Safety
+    /// See [`Direct`].
+    #[inline(always)]
+    pub unsafe fn try_compare_and_swap(
+        self,
+        new: *const u8,
+        expected: *const u8,
+        result: *mut u8,
+        element: Element,
+    ) -> bool {
+        let Some(how) = Comparison::on(element).filter(|how| how.size() == self.len) else {
+            return false;
+        };
+        // SAFETY: the caller's obligations are passed on, and both operands have the element's size.
+        unsafe {
+            let operands = Comparison::new(new, expected, self.len);
+            self.apply_as_favourite(Action::CompareSwap(how), operands.as_ptr(), result)
+        }
+    }
+
+    /// Leaves out the code for word atomics, which would slow the rest.
+    ///
+    /// # Safety
+    /// As [`apply`](Self::apply).
+    #[inline(always)]
+    unsafe fn apply_as_favourite(self, action: Action, operand: *const u8, result: *mut u8) -> bool {
+        // SAFETY: the caller's obligation is passed on.
+        !self.site.words && unsafe { self.apply(action, operand, result) }
+    }
+
+    /// # Safety
+    /// The pointers are valid for what the action reads and writes.
+    #[inline(always)]
+    pub(super) unsafe fn apply(self, action: Action, operand: *const u8, result: *mut u8) -> bool {
+        /// One word is so common that it gets code of its own.
+        const WORD: usize = 8;
+        let site = Site { words: self.site.words && action.is_on_words(), ..self.site };
+        // SAFETY: the site lies in the window, and the caller vouches for the buffers.
+        unsafe {
+            match self.len {
+                WORD => action.is_whole(WORD) && site.try_bytes(action, operand, result, WORD),
+                len => action.is_whole(len) && site.try_bytes(action, operand, result, len),
+            }
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! The locks under which accumulates to one process's memory are applied.
+//!
+//! Taking a lock costs a small accumulate more than its arithmetic. So a thread that has long had
+//! them to itself becomes their favourite, and takes none until another thread wants one.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use crossbeam_utils::CachePadded;
+
+use crate::bias::{Bias, Inside};
+use crate::fences::may_fence_lightly;
+use crate::spin::{back_off, has_ended};
+use crate::thread::thread_number;
+use crate::words::SpinWord;
+
+/// How many turns in a row make a favourite. They save about as much as a revocation costs.
+const STREAK: u32 = 1 << 10;
+/// Each revocation doubles that, up to this many times, so that threads that take turns stop trying.
+const MOST_DOUBLINGS: u32 = 14;
+
+/// Linux has no process id that is wider.
+const PID_BITS: u32 = 22;
+
+/// Padded locks, each over every 32nd span of the owner's addresses. Zeroed memory is a valid start.
+#[repr(C)]
+#[derive(Default)]
+pub struct Stripes {
+    bias: CachePadded<Bias<256>>,
+    revocations: CachePadded<AtomicU32>,
+    stripes: [CachePadded<Stripe>; Self::COUNT],
+}
+
+#[repr(C)]
+#[derive(Default)]
+struct Stripe {
+    word: SpinWord,
+    /// How many times in a row the last holder has had it.
+    streak: AtomicU32,
+    last_holder: AtomicU64,
+}
+
+/// Some of the stripes, as one bit each.
+#[derive(Clone, Copy, Default)]
+pub struct StripeSet(u32);
+
+impl StripeSet {
+    /// Those over a non-empty range of the owner's addresses.
+    #[inline]
+    pub fn over(addresses: Range<usize>) -> Self {
+        let (first, last) = (addresses.start / Stripes::SPAN, (addresses.end - 1) / Stripes::SPAN);
+        let count = (last - first + 1).min(Stripes::COUNT) as u32;
+        Self((u32::MAX >> (u32::BITS - count)).rotate_left((first % Stripes::COUNT) as u32))
+    }
+
+    /// How many there are.
+    #[inline]
+    pub fn count(self) -> usize {
+        self.0.count_ones() as usize
+    }
+
+    /// Whether all of `other` are among these.
+    #[inline]
+    pub fn contains(self, other: Self) -> bool {
+        other.0 & !self.0 == 0
+    }
+
+    /// In the order in which everybody takes them.
+    #[inline]
+    fn members(mut self) -> impl Iterator<Item = usize> {
+        std::iter::from_fn(move || {
+            let lowest = (self.0 != 0).then(|| self.0.trailing_zeros() as usize);
+            self.0 &= self.0.wrapping_sub(1);
+            lowest
+        })
+    }
+}
+
+impl Stripes {
+    /// The number of locks.
+    pub const COUNT: usize = u32::BITS as usize;
+    /// The bytes in a row under one lock, and the most to update before others get a turn.
+    pub const SPAN: usize = 32 << 10;
+
+    /// Gives the calling thread of process `pid` all the memory, if it is the favourite.
+    #[inline(always)]
+    pub fn enter(&self, pid: u32) -> Option<Inside<'_>> {
+        self.bias.enter(name(pid))
+    }
+
+    /// Gives the calling thread of process `pid` the memory under `set`. It must hold no other.
+    #[inline]
+    pub fn hold(&self, pid: u32, set: StripeSet) -> Held<'_> {
+        match self.enter(pid) {
+            Some(inside) => Held { stripes: self, locked: StripeSet(0), _inside: Some(inside) },
+            None => self.lock(pid, set),
+        }
+    }
+
+    #[inline]
+    fn lock(&self, pid: u32, set: StripeSet) -> Held<'_> {
+        set.members().for_each(|stripe| self.stripes[stripe].word.lock(pid));
+        let mut held = Held { stripes: self, locked: set, _inside: None };
+        let Some(first) = set.members().next().map(|first| &self.stripes[first]) else {
+            return held;
+        };
+        if self.bias.is_granted() {
+            self.revoke();
+        }
+        let goes_on = first.last_holder.load(Relaxed) == name(pid);
+        let streak = if goes_on { first.streak.load(Relaxed).wrapping_add(1) } else { 1 };
+        first.last_holder.store(name(pid), Relaxed);
+        first.streak.store(streak, Relaxed);
+        if streak.is_multiple_of(STREAK) && self.bid(pid, streak, &mut held.locked) {
+            first.streak.store(0, Relaxed);
+        }
+        held
+    }
+
+    #[cold]
+    fn revoke(&self) {
+        self.revocations.fetch_add(1, Relaxed);
+        let mut attempt = 0;
+        self.bias.revoke(|thread| {
+            attempt += 1;
+            !(back_off(attempt) && has_ended(process_of(thread)))
+        });
+    }
+
+    /// Tries to become the favourite, which takes every lock, and says whether it has.
+    #[cold]
+    fn bid(&self, pid: u32, streak: u32, locked: &mut StripeSet) -> bool {
+        let needed = STREAK << self.revocations.load(Relaxed).min(MOST_DOUBLINGS);
+        if streak < needed || !may_fence_lightly() {
+            return false;
+        }
+        for stripe in StripeSet(!locked.0).members() {
+            // Waiting for one out of order could deadlock.
+            if !self.stripes[stripe].word.take(0, pid) {
+                return false;
+            }
+            locked.0 |= 1 << stripe;
+        }
+        self.bias.grant(name(pid), |thread| has_ended(process_of(thread)))
+    }
+}
+
+/// What tells the calling thread of process `pid` from every other live one on this host.
+#[inline(always)]
+fn name(pid: u32) -> u64 {
+    thread_number() << PID_BITS | u64::from(pid)
+}
+
+fn process_of(thread: u64) -> u32 {
+    (thread % (1 << PID_BITS)) as u32
+}
+
+/// Sole access to the memory under some stripes.
+pub struct Held<'a> {
+    stripes: &'a Stripes,
+    locked: StripeSet,
+    _inside: Option<Inside<'a>>,
+}
+
+impl Drop for Held<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.locked.members().for_each(|stripe| self.stripes.stripes[stripe].word.unlock());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, Instant};
+
+    use super::*;
+
+    const FIRST: StripeSet = StripeSet(1);
+
+    fn become_favourite(stripes: &Stripes, pid: u32) {
+        let began = Instant::now();
+        while stripes.enter(pid).is_none() {
+            drop(stripes.hold(pid, FIRST));
+            assert!(began.elapsed() < Duration::from_secs(30), "membarrier is not available");
+        }
+    }
+
+    #[test]
+    fn a_favourite_and_those_who_depose_it_lose_no_update() {
+        let (stripes, pid) = (Stripes::default(), std::process::id());
+        let (total, expected) = (AtomicU64::new(0), AtomicU64::new(0));
+        let add = || {
+            let _held = stripes.hold(pid, FIRST);
+            total.store(std::hint::black_box(total.load(Relaxed)) + 1, Relaxed);
+        };
+        for _ in 0..300 {
+            stripes.revocations.store(0, Relaxed);
+            become_favourite(&stripes, pid);
+            std::thread::scope(|scope| {
+                let rival = scope.spawn(|| (0..100).for_each(|_| add()));
+                let own = std::iter::repeat_with(add).take_while(|()| !rival.is_finished()).count();
+                expected.fetch_add(own as u64 + 101, Relaxed);
+            });
+            assert_ne!(stripes.revocations.load(Relaxed), 0);
+        }
+        assert_eq!(total.into_inner(), expected.into_inner());
+    }
+
+    #[test]
+    fn each_revocation_doubles_the_streak_that_makes_a_favourite() {
+        let (stripes, pid) = (Stripes::default(), std::process::id());
+        become_favourite(&stripes, pid);
+        for doublings in 1..4 {
+            std::thread::scope(|scope| _ = scope.spawn(|| drop(stripes.hold(pid, FIRST))));
+            let turns = std::iter::repeat_with(|| drop(stripes.hold(pid, FIRST)));
+            let before = turns.take_while(|()| stripes.enter(pid).is_none()).count();
+            assert_eq!(before + 1, (STREAK << doublings) as usize);
+        }
+    }
+
+    #[test]
+    fn a_favourite_that_has_died_inside_blocks_nobody() {
+        let mut child = std::process::Command::new("true").spawn().unwrap();
+        child.wait().unwrap();
+        let stripes = Stripes::default();
+        become_favourite(&stripes, child.id());
+        std::mem::forget(stripes.enter(child.id()));
+        become_favourite(&stripes, std::process::id());
+        assert!(stripes.enter(child.id()).is_none());
+    }
+}
