@@ -103,7 +103,11 @@ impl EpochLock {
         let obstacles = conflicts | if turn == Turn::Fresh { Self::WANTED } else { 0 };
         let take =
             |word| (word & obstacles == 0).then(|| (word & !Self::WANTED) + Self::weight(mode));
-        // Pairs with the Release in `unlock`.
+        // Both pair with the Release in `unlock`. A guess that it is free saves fetching the line twice.
+        let is_free = || self.0.compare_exchange(0, Self::weight(mode), Ordering::Acquire, Ordering::Relaxed).is_ok();
+        if turn == Turn::Fresh && is_free() {
+            return true;
+        }
         let Err(word) = self.0.fetch_update(Ordering::Acquire, Ordering::Relaxed, take) else {
             return true;
         };

@@ -95,9 +95,10 @@ unsafe fn update<T>(
     // SAFETY: the pieces follow each other, hold whole elements and add up to the caller's.
     unsafe {
         let mut at = 0;
-        while len - at >= 128 {
+        while len - at >= 256 {
             piece::<T, 128>(target.byte_add(at), operand.byte_add(at), combine);
-            at += 128;
+            piece::<T, 128>(target.byte_add(at + 128), operand.byte_add(at + 128), combine);
+            at += 256;
             // No instruction, but it keeps the compiler from vectorising across pieces, by gathers.
             std::arch::asm!("", options(nomem, nostack, preserves_flags));
         }
@@ -110,7 +111,7 @@ unsafe fn update<T>(
             )*};
         }
         if at < len {
-            rest!(64, 32, 16, 8, 4, 2, 1);
+            rest!(128, 64, 32, 16, 8, 4, 2, 1);
         }
         debug_assert_eq!(at, len);
     }

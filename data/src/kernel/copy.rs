@@ -21,7 +21,7 @@ pub unsafe fn copy_bytes(dst: *mut u8, src: *const u8, len: usize) {
     // SAFETY: each arm touches only the first `len` bytes, and its word is no longer than they.
     unsafe {
         if len >= 8 {
-            if len <= 16 { both_ends::<u64>(dst, src, len) } else { copy_long(dst, src, len) }
+            if len <= 16 { both_ends::<u64>(dst, src, len) } else { ptr::copy(src, dst, len) }
         } else if len >= 4 {
             both_ends::<u32>(dst, src, len);
         } else if len >= 2 {
@@ -32,18 +32,32 @@ pub unsafe fn copy_bytes(dst: *mut u8, src: *const u8, len: usize) {
     }
 }
 
+/// [`copy_bytes`] into a buffer that no other core reads.
+///
+/// For a few KiB the C library takes a string instruction. That is twice as fast as vectors where
+/// another core has the destination in its cache, and 40% slower where this one has.
+///
 /// # Safety
 ///
 /// As for [`copy_bytes`].
-#[inline(never)]
-unsafe fn copy_long(dst: *mut u8, src: *const u8, len: usize) {
-    /// Here the C library turns to a string instruction, which takes up to 70% longer than vectors
-    /// do for as long as both sides fit the first-level cache.
+#[inline(always)]
+pub unsafe fn fetch_bytes(dst: *mut u8, src: *const u8, len: usize) {
     const BY_VECTORS: RangeInclusive<usize> = 2049..=16 << 10;
+    // SAFETY: the caller's obligations are passed on.
+    unsafe {
+        if BY_VECTORS.contains(&len) { by_vectors(dst, src, len) } else { copy_bytes(dst, src, len) }
+    }
+}
+
+/// # Safety
+///
+/// As for [`copy_bytes`], and `len` is at least three cache lines.
+#[inline(never)]
+unsafe fn by_vectors(dst: *mut u8, src: *const u8, len: usize) {
     static VERSIONS: Versions = Versions::vectorized::<AligningCopier>();
     // SAFETY: either way copies the caller's bytes, and the loop gets no overlap.
     unsafe {
-        if BY_VECTORS.contains(&len) && dst.addr().abs_diff(src.addr()) >= len && has_wide_vectors() {
+        if dst.addr().abs_diff(src.addr()) >= len && has_wide_vectors() {
             VERSIONS.best()(dst, 0, src, 0, len, 1);
         } else {
             ptr::copy(src, dst, len);
@@ -246,7 +260,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn long_copies_are_memmove_at_any_alignment_and_overlap() {
+    fn fetches_are_memmove_at_any_alignment_and_overlap() {
         let original: Vec<u8> = (0..40_000u32).map(|i| (i % 251) as u8).collect();
         for len in [2048, 2049, 4096, 5001, 16 << 10, (16 << 10) + 1] {
             for (from, to) in (0..70).flat_map(|at| [(3, 20_000 + at), (at, 35), (len + at, 64)]) {
@@ -254,7 +268,7 @@ mod tests {
                 expected.copy_within(from..from + len, to);
                 let base = copied.as_mut_ptr();
                 // SAFETY: `copy_within` has checked both ranges.
-                unsafe { copy_bytes(base.add(to), base.add(from), len) };
+                unsafe { fetch_bytes(base.add(to), base.add(from), len) };
                 assert!(copied == expected, "{len} bytes from {from} to {to}");
             }
         }

@@ -10,5 +10,5 @@ mod vector;
 mod wide;
 mod zip;
 
-pub use copy::{copy, copy_bytes, copy_run, fetch_run, gather, scatter};
+pub use copy::{copy, copy_bytes, copy_run, fetch_bytes, fetch_run, gather, scatter};
 pub use reduction::Reduction;

@@ -8,7 +8,8 @@ use crate::error::{Result, fail};
 use crate::host::*;
 
 /// Holds the arguments of a subarray of a few dimensions without allocating.
-pub type List<T> = SmallVec<[T; 16]>;
+pub type List<T> = SmallVec<[T; INLINE]>;
+const INLINE: usize = 16;
 
 /// A datatype's constructor, and how many arguments of each kind it took.
 #[derive(Clone, Copy, Default)]
@@ -26,6 +27,7 @@ type Length = i64;
 type Length = c_int;
 
 impl Envelope {
+    #[inline(always)]
     pub fn of(datatype: Datatype) -> Result<Self> {
         if datatype == MPI_DATATYPE_NULL.get() || datatype == Datatype::default() {
             fail!(MPI_ERR_TYPE, "the datatype is null");
@@ -62,16 +64,19 @@ pub struct Contents {
 
 impl Contents {
     /// Fills empty contents. They are not returned, since moving them takes longer than the host does.
+    #[inline(always)]
     pub fn read(&mut self, datatype: Datatype, envelope: Envelope) -> Result<&Self> {
         let Envelope { combiner, integers, addresses, large, datatypes } = envelope;
         if combiner == MPI_COMBINER_NAMED {
             return Ok(self);
         }
         let lengths = [integers, addresses, large, datatypes].map(|length| length as usize);
-        self.integers.reserve(lengths[0]);
-        self.addresses.reserve(lengths[1]);
-        self.large.reserve(lengths[2]);
-        self.datatypes.reserve(lengths[3]);
+        if lengths.iter().any(|&length| length > INLINE) {
+            self.integers.reserve(lengths[0]);
+            self.addresses.reserve(lengths[1]);
+            self.large.reserve(lengths[2]);
+            self.datatypes.reserve(lengths[3]);
+        }
         let into =
             (self.integers.as_mut_ptr(), self.addresses.as_mut_ptr(), self.datatypes.as_mut_ptr());
         // SAFETY: the arrays have room for the lengths of the envelope, and the host fills them.

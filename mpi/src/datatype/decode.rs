@@ -1,7 +1,6 @@
 //! Rebuilding a datatype as a layout, constructor by constructor.
 
 use std::ffi::c_int;
-use std::sync::Arc;
 
 use rma_core::{Layout, Order};
 
@@ -13,19 +12,31 @@ use crate::host::*;
 
 /// Everything that operations need to know of a datatype.
 pub struct Decoded {
-    pub layout: Arc<Layout>,
+    layout: Layout,
     /// For types made of pairs such as `MPI_DOUBLE_INT`: the layout of whole C structs.
-    pub padded: Option<Arc<Layout>>,
-    pub content: Content,
+    padded: Option<Box<Layout>>,
+    content: Content,
 }
 
 impl Decoded {
-    pub fn new(datatype: Datatype) -> Result<Self> {
+    pub const EMPTY: Self =
+        Self { layout: Layout::contiguous(0), padded: None, content: Content::Nothing };
+
+    #[inline]
+    pub fn fill(&mut self, datatype: Datatype) -> Result<()> {
         let mut decoder = Decoder { padded: false, has_padding: false };
-        let (layout, content) = decoder.share(datatype)?;
-        decoder.padded = true;
-        let padded = if decoder.has_padding { Some(decoder.share(datatype)?.0) } else { None };
-        Ok(Self { layout, padded, content })
+        self.content = decoder.decode(datatype, &mut self.layout)?;
+        if decoder.has_padding {
+            decoder.padded = true;
+            decoder.decode(datatype, self.padded.insert(Box::new(Layout::contiguous(0))))?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn copy_to(&self, layout: &mut Layout, padded: bool) -> Content {
+        layout.clone_from(self.padded.as_deref().filter(|_| padded).unwrap_or(&self.layout));
+        self.content
     }
 }
 
@@ -37,12 +48,7 @@ struct Decoder {
 }
 
 impl Decoder {
-    fn share(&mut self, datatype: Datatype) -> Result<(Arc<Layout>, Content)> {
-        let mut layout = Layout::contiguous(0);
-        self.decode(datatype, &mut layout).map(|content| (Arc::new(layout), content))
-    }
-
-    #[inline]
+    #[inline(always)]
     fn decode(&mut self, datatype: Datatype, layout: &mut Layout) -> Result<Content> {
         let predefined = match known(datatype) {
             Some(known) => known,
@@ -128,7 +134,7 @@ fn construct(combiner: c_int, layout: &mut Layout, mut arguments: Arguments) -> 
         MPI_COMBINER_SUBARRAY => {
             let n = arguments.integers(1)[0] as usize;
             let mut counts = List::new();
-            counts.extend(arguments.counts(3 * n));
+            arguments.counts(3 * n).for_each(|count| counts.push(count));
             let order = if arguments.integers(1)[0] == MPI_ORDER_C {
                 Order::RowMajor
             } else {

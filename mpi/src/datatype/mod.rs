@@ -4,9 +4,7 @@ mod contents;
 mod decode;
 mod predefined;
 
-use std::borrow::Borrow;
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use foldhash::fast::FixedState;
 pub use predefined::{glance_at_operator, operator, predefined_element, register_operators};
@@ -22,7 +20,7 @@ use crate::host::*;
 /// Datatypes that operations have used and the program has not freed since.
 ///
 /// Hosts give one handle to several owners, any of whom may free theirs while another thread uses
-/// the type, so this map has a lock and hands out shared layouts.
+/// the type, so this map has a lock and hands out copies of its layouts.
 static DECODED: Guarded<HashMap<Datatype, Decoded, FixedState>> =
     Guarded::new(HashMap::with_hasher(FixedState::with_seed(0)));
 
@@ -30,7 +28,7 @@ export! {
     // Every language's binding frees types through one of these two names.
     fn MPI_Type_free(datatype: InOut<Datatype>) {
         datatype.update(CALL, |datatype| {
-            DECODED.with(|decoded| decoded.remove(datatype));
+            DECODED.with(|decoded| _ = decoded.remove(datatype));
             Type_free(datatype)
         })
     }
@@ -105,73 +103,84 @@ impl Data {
     }
 
     /// The bytes that a put or get moves.
-    pub fn bytes(self) -> Result<Items> {
-        self.items(|decoded| &decoded.layout)
+    #[inline(always)]
+    pub fn bytes(self, room: &mut Room) -> Result<Items<'_>> {
+        self.items(false, room)
     }
 
     /// The elements that an accumulate updates: like `bytes`, but with the padding of pair types.
-    pub fn elements(self) -> Result<Items> {
-        self.items(|decoded| decoded.padded.as_ref().unwrap_or(&decoded.layout))
+    #[inline(always)]
+    pub fn elements(self, room: &mut Room) -> Result<Items<'_>> {
+        self.items(true, room)
     }
 
-    #[inline]
-    fn items(self, choose: fn(&Decoded) -> &Arc<Layout>) -> Result<Items> {
-        let Self { count, datatype } = self;
+    #[inline(always)]
+    fn items(self, padded: bool, room: &mut Room) -> Result<Items<'_>> {
         if let Some((bytes, Some(element))) = self.gapless(Search::Whole) {
             return Ok(Items { extent: Extent::Bytes(bytes), content: Content::Numbers(element) });
         }
+        let layout = room.insert(Layout::contiguous(0));
+        let content = self.describe(padded, layout)?;
+        let extent = match layout.as_contiguous() {
+            Some(0) => Extent::Bytes(layout.size()),
+            _ => Extent::Layout(layout),
+        };
+        Ok(Items { extent, content })
+    }
+
+    /// Fills an empty layout.
+    fn describe(self, padded: bool, layout: &mut Layout) -> Result<Content> {
+        let Self { count, datatype } = self;
         let count = match usize::try_from(count) {
-            Ok(0) => return Ok(Items { extent: Extent::Bytes(0), content: Content::Nothing }),
+            Ok(0) => return Ok(Content::Nothing),
             Ok(count) => count,
             Err(_) => fail!(MPI_ERR_COUNT, "the count {count} is negative"),
         };
-        let repeated = |decoded: &Decoded| {
-            let one = choose(decoded);
-            Ok(if count == 1 {
-                Items::new(one.clone(), decoded.content)
-            } else {
-                Items::new(one.repeat(count)?, decoded.content)
-            })
+        let mut copy = |decoded: &Decoded| decoded.copy_to(layout, padded);
+        let content = match DECODED.with(|known| known.get(&datatype).map(&mut copy)) {
+            Some(content) => content,
+            None => {
+                // Decoding frees handles, which can run the program's callbacks: no lock may be held.
+                let mut decoded = Decoded::EMPTY;
+                decoded.fill(datatype)?;
+                let content = copy(&decoded);
+                DECODED.with(|known| _ = known.insert(datatype, decoded));
+                content
+            }
         };
-        DECODED.with(|known| known.get(&datatype).map(repeated)).unwrap_or_else(|| {
-            // Decoding frees handles, which can run the program's callbacks: no lock may be held.
-            let decoded = Decoded::new(datatype)?;
-            let items = repeated(&decoded);
-            DECODED.with(|known| known.insert(datatype, decoded));
-            items
-        })
+        if count > 1 {
+            *layout = layout.repeat(count)?;
+        }
+        Ok(content)
     }
 }
 
+/// Where a caller keeps the layout of some [`Items`], which is too large to pass around.
+pub type Room = Option<Layout>;
+
 /// One side of an operation.
 #[derive(Clone)]
-pub struct Items {
-    extent: Extent,
+pub struct Items<'a> {
+    extent: Extent<'a>,
     content: Content,
 }
 
 #[derive(Clone)]
-enum Extent {
+enum Extent<'a> {
     Bytes(usize),
-    Layout(Arc<Layout>),
+    Layout(&'a Layout),
+    /// The start of one of the others.
+    Prefix(Box<Layout>),
 }
 
-impl Items {
-    #[inline]
-    fn new(layout: impl Borrow<Layout> + Into<Arc<Layout>>, content: Content) -> Self {
-        let extent = match layout.borrow().as_contiguous() {
-            Some(0) => Extent::Bytes(layout.borrow().size()),
-            _ => Extent::Layout(layout.into()),
-        };
-        Self { extent, content }
-    }
-
+impl Items<'_> {
     /// Where the bytes lie.
     #[inline]
     pub fn shape(&self) -> Shape<'_> {
         match &self.extent {
             Extent::Bytes(bytes) => Shape::Bytes(*bytes),
             Extent::Layout(layout) => Shape::Layout(layout),
+            Extent::Prefix(layout) => Shape::Layout(layout),
         }
     }
 
@@ -182,24 +191,29 @@ impl Items {
     }
 
     /// The part that `sent` fills: as with a message, the receiving `side` may be the larger one.
-    #[inline]
-    pub fn receiving(self, sent: &Self, side: &str) -> Result<Self> {
-        let (room, bytes) = (self.size(), sent.size());
-        if room < bytes {
-            fail!(
-                MPI_ERR_TYPE,
-                "{bytes} bytes do not fit the {room} that the {side}'s count and datatype describe"
-            );
+    #[inline(always)]
+    pub fn receiving(mut self, sent: &Items, side: &str) -> Result<Self> {
+        if self.size() != sent.size() {
+            self.extent = Extent::Prefix(prefix(self.shape(), sent.size(), side)?);
         }
-        if room == bytes {
-            return Ok(self);
-        }
-        Ok(Self::new(self.shape().to_layout().prefix(bytes)?, self.content))
+        Ok(self)
     }
 
     /// The element by which `op` combines these items with `other`.
     #[inline]
-    pub fn common_element(&self, other: &Self, op: Op) -> Result<Element> {
+    pub fn common_element(&self, other: &Items, op: Op) -> Result<Element> {
         self.content.and(other.content).element(op)
     }
+}
+
+#[cold]
+fn prefix(shape: Shape, bytes: usize, side: &str) -> Result<Box<Layout>> {
+    let room = shape.size();
+    if room < bytes {
+        fail!(
+            MPI_ERR_TYPE,
+            "{bytes} bytes do not fit the {room} that the {side}'s count and datatype describe"
+        );
+    }
+    Ok(Box::new(shape.to_layout().prefix(bytes)?))
 }

@@ -64,7 +64,7 @@ fn refuse_null(is_null: bool) -> Result<()> {
 
 /// A null base is `MPI_BOTTOM` if the datatype holds absolute addresses, and otherwise a mistake.
 #[inline]
-fn checked_shape(base: *const u8, items: &Items) -> Result<Shape<'_>> {
+fn checked_shape<'a>(base: *const u8, items: &'a Items) -> Result<Shape<'a>> {
     const FIRST_PAGE_END: isize = 4096;
     let shape = items.shape();
     refuse_null(base.is_null() && shape.size() > 0 && shape.span().start < FIRST_PAGE_END)?;
@@ -72,12 +72,12 @@ fn checked_shape(base: *const u8, items: &Items) -> Result<Shape<'_>> {
 }
 
 #[inline]
-fn source(base: *const u8, items: &Items) -> Result<Source<'_>> {
+fn source<'a>(base: *const u8, items: &'a Items) -> Result<Source<'a>> {
     Ok(Source { base, shape: checked_shape(base, items)? })
 }
 
 #[inline]
-fn sink(base: *mut u8, items: &Items) -> Result<Sink<'_>> {
+fn sink<'a>(base: *mut u8, items: &'a Items) -> Result<Sink<'a>> {
     Ok(Sink { base, shape: checked_shape(base, items)? })
 }
 
@@ -93,7 +93,10 @@ macro_rules! with_shortcut {
         // SAFETY: the buffers are the program's own.
         match unsafe { $shortcut } {
             Some(()) => MPI_SUCCESS,
-            None => in_full($($argument),*),
+            None => {
+                std::hint::cold_path();
+                in_full($($argument),*)
+            }
         }
     }};
 }
@@ -226,11 +229,11 @@ unsafe fn put(
         {
             return Ok(Some(window.engine.put(Source::bytes(from, len), place.bytes(len))?));
         }
+        std::hint::cold_path();
         put_general(window, from, origin, place, target)
     }
 }
 
-#[cold]
 #[inline(never)]
 unsafe fn put_general(
     window: &Window,
@@ -239,8 +242,9 @@ unsafe fn put_general(
     place: Place,
     target: Data,
 ) -> Issued {
-    let origin = origin.bytes()?;
-    let target = target.bytes()?.receiving(&origin, "target")?;
+    let [first, second] = &mut [None, None];
+    let origin = origin.bytes(first)?;
+    let target = target.bytes(second)?.receiving(&origin, "target")?;
     let Some(target) = place.resolve(window, target.shape())? else { return Ok(None) };
     // SAFETY: the shape is the caller's description of the buffer.
     Ok(Some(unsafe { window.engine.put(source(base, &origin)?, target) }?))
@@ -257,11 +261,11 @@ unsafe fn get(window: &Window, into: *mut u8, origin: Data, place: Place, target
         {
             return Ok(Some(window.engine.get(Sink::bytes(into, len), place.bytes(len))?));
         }
+        std::hint::cold_path();
         get_general(window, into, origin, place, target)
     }
 }
 
-#[cold]
 #[inline(never)]
 unsafe fn get_general(
     window: &Window,
@@ -270,8 +274,9 @@ unsafe fn get_general(
     place: Place,
     target: Data,
 ) -> Issued {
-    let target = target.bytes()?;
-    let origin = origin.bytes()?.receiving(&target, "origin")?;
+    let [first, second] = &mut [None, None];
+    let target = target.bytes(first)?;
+    let origin = origin.bytes(second)?.receiving(&target, "origin")?;
     let Some(target) = place.resolve(window, target.shape())? else { return Ok(None) };
     // SAFETY: the shape is the caller's description of the buffer, or the start of it.
     Ok(Some(unsafe { window.engine.get(sink(base, &origin)?, target) }?))
@@ -301,11 +306,11 @@ unsafe fn accumulate(
                 element,
             )?));
         }
+        std::hint::cold_path();
         accumulate_general(window, from, origin, place, target, op)
     }
 }
 
-#[cold]
 #[inline(never)]
 unsafe fn accumulate_general(
     window: &Window,
@@ -315,8 +320,9 @@ unsafe fn accumulate_general(
     target: Data,
     op: Op,
 ) -> Issued {
-    let origin = origin.elements()?;
-    let items = target.elements()?.receiving(&origin, "target")?;
+    let [first, second] = &mut [None, None];
+    let origin = origin.elements(first)?;
+    let items = target.elements(second)?.receiving(&origin, "target")?;
     let Some(target) = place.resolve(window, items.shape())? else { return Ok(None) };
     let element = items.common_element(&origin, op)?;
     // SAFETY: the shape is the caller's description of the buffer.
@@ -351,11 +357,11 @@ unsafe fn get_accumulate(
                 element,
             )?));
         }
+        std::hint::cold_path();
         get_accumulate_general(window, origin, result, place, target, op)
     }
 }
 
-#[cold]
 #[inline(never)]
 unsafe fn get_accumulate_general(
     window: &Window,
@@ -365,10 +371,11 @@ unsafe fn get_accumulate_general(
     target: Data,
     op: Op,
 ) -> Issued {
-    let items = target.elements()?;
+    let [first, second, third] = &mut [None, None, None];
+    let items = target.elements(first)?;
     // With MPI_NO_OP the origin's arguments may be anything.
-    let origin: Items = if op == Op::NoOp { items.clone() } else { origin.elements()? };
-    let result = result.elements()?.receiving(&items, "result")?;
+    let origin: Items = if op == Op::NoOp { items.clone() } else { origin.elements(second)? };
+    let result = result.elements(third)?.receiving(&items, "result")?;
     let updated = items.clone().receiving(&origin, "target")?;
     let Some(whole) = place.resolve(window, items.shape())? else { return Ok(None) };
     let element = items.common_element(&result, op)?;

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rma_data::{Cursor, Op, Run, Shape, copy, copy_bytes, copy_run, fetch_run};
+use rma_data::{Cursor, Op, Run, Shape, copy, copy_bytes, copy_run, fetch_bytes, fetch_run};
 use rma_shm::{Held, StripeSet, Stripes};
 
 use super::{Action, Operation, blocks, runs};
@@ -46,18 +46,9 @@ impl Action {
     /// # Safety
     /// The pointers are valid for what the action reads and writes.
     #[inline(always)]
-    pub(crate) unsafe fn update(
-        self,
-        target: *mut u8,
-        operand: *const u8,
-        result: *mut u8,
-        len: usize,
-    ) {
+    unsafe fn update(self, target: *mut u8, operand: *const u8, len: usize) {
         // SAFETY: the caller vouches for every range.
         unsafe {
-            if self.fetches() {
-                copy_bytes(result, target, len);
-            }
             match self {
                 Self::Get => {}
                 Self::Put => copy_bytes(target, operand, len),
@@ -82,9 +73,9 @@ impl Action {
     /// `operand` is valid for what the action reads.
     #[inline]
     pub(crate) unsafe fn next_word(self, old: u64, operand: *const u8) -> u64 {
-        let (mut word, mut ignored) = (old, 0u64);
-        // SAFETY: both locals are one word long.
-        unsafe { self.update((&raw mut word).cast(), operand, (&raw mut ignored).cast(), 8) };
+        let mut word = old;
+        // SAFETY: the local is one word long.
+        unsafe { self.update((&raw mut word).cast(), operand, 8) };
         word
     }
 
@@ -117,6 +108,8 @@ pub(crate) struct Site<'a> {
     pub pid: u32,
     /// Whether to use one atomic instruction per word instead of locks.
     pub words: bool,
+    /// Whether what is fetched goes into a message, and not into the caller's own buffer.
+    pub replies: bool,
 }
 
 impl Site<'_> {
@@ -126,6 +119,21 @@ impl Site<'_> {
             base: self.base.wrapping_offset(bytes),
             owner: self.owner.wrapping_add_signed(bytes),
             ..self
+        }
+    }
+
+    /// # Safety
+    /// As [`Action::update`], and the result is valid if the action fetches.
+    #[inline(always)]
+    unsafe fn fetch_and_update(self, action: Action, operand: *const u8, result: *mut u8, len: usize) {
+        // SAFETY: the caller's obligations are passed on.
+        unsafe {
+            match (action.fetches(), self.replies) {
+                (true, true) => copy_bytes(result, self.base, len),
+                (true, false) => fetch_bytes(result, self.base, len),
+                (false, _) => {}
+            }
+            action.update(self.base, operand, len);
         }
     }
 
@@ -164,14 +172,14 @@ impl Site<'_> {
         // SAFETY: the caller's obligation is passed on, and a word is found to be aligned.
         unsafe {
             if action.element().is_none() {
-                action.update(self.base, operand, result, len);
+                self.fetch_and_update(action, operand, result, len);
             } else if self.words {
                 if len != 8 || !self.base.addr().is_multiple_of(8) {
                     return false;
                 }
                 self.apply_word(action, operand, result);
             } else if len <= TURN && let Some(_inside) = self.stripes.enter(self.pid) {
-                action.update(self.base, operand, result, len);
+                self.fetch_and_update(action, operand, result, len);
             } else {
                 return false;
             }
@@ -199,7 +207,7 @@ impl Site<'_> {
                     site.apply_word(action, operand, result);
                 } else {
                     let _held = site.hold(site.stripes_of(0..len as isize));
-                    action.update(site.base, operand, result, len);
+                    site.fetch_and_update(action, operand, result, len);
                 }
             }
         }

@@ -5,7 +5,7 @@ use std::mem;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use rma_data::{Layout, Shape, copy_bytes, scatter};
+use rma_data::{Layout, Shape, copy_bytes, fetch_bytes, scatter};
 use rma_fabric::{Peer, Remote};
 use rma_shm::Counter;
 use slab::Slab;
@@ -261,7 +261,7 @@ impl Routes {
                     len,
                 ),
                 None if base.is_null() => {}
-                None => copy_bytes(base, bytes.as_ptr(), len),
+                None => fetch_bytes(base, bytes.as_ptr(), len),
             }
         }
         // Nothing is left in it to drop.

@@ -44,7 +44,7 @@ impl Exposures {
         let access = window.check(record, action)?;
         let (base, stripes) =
             (std::ptr::with_exposed_provenance_mut(access.address), self.presence.stripes());
-        let site = Site { base, owner: access.address, stripes, pid: self.pid, words };
+        let site = Site { base, owner: access.address, stripes, pid: self.pid, words, replies: true };
         if !action.fetches() {
             // SAFETY: `check` vouches for the window's side, and there is no result.
             unsafe { access.apply(site, &mut []) };

@@ -206,7 +206,7 @@ impl Link {
     #[inline(always)]
     pub fn site(&self, base: *mut u8, owner: usize, words: bool) -> Site<'_> {
         // SAFETY: the presence is kept by `near`, or by the engine that the window keeps.
-        Site { base, owner, stripes: unsafe { self.stripes.as_ref() }, pid: self.pid, words }
+        Site { base, owner, stripes: unsafe { self.stripes.as_ref() }, pid: self.pid, words, replies: false }
     }
 
     /// Byte `at` of the first [`inline_size`](Self::inline_size).
