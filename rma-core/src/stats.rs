@@ -39,7 +39,12 @@ impl Stats {
 
     #[inline]
     pub(crate) fn count(&mut self, protocol: Protocol, bytes: usize) {
-        self.operations[protocol as usize] += 1;
+        self.count_many(protocol, 1, bytes);
+    }
+
+    #[inline]
+    pub(crate) fn count_many(&mut self, protocol: Protocol, operations: usize, bytes: usize) {
+        self.operations[protocol as usize] += operations as u64;
         self.bytes[protocol as usize] += bytes as u64;
     }
 }

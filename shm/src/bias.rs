@@ -3,7 +3,8 @@
 //! It is Dekker's handshake with one side's fence moved to the other: the favourite says that it is
 //! inside and looks whether it is still favoured, and whoever ends that has the kernel fence it.
 
-use crate::sync::{AtomicU8, AtomicU64, Ordering, heavy_fence, light_fence};
+use crate::sync::{AtomicU8, AtomicU64, Ordering, light_fence};
+use crate::words::{Occupied, SpinWord};
 
 /// The seat that no thread has.
 const NOBODY: u8 = 0;
@@ -18,18 +19,7 @@ pub(crate) struct Bias<const SEATS: usize> {
     /// The favourite, until it is known to have left for good.
     unsettled: AtomicU8,
     threads: [AtomicU64; SEATS],
-    inside: [AtomicU8; SEATS],
-}
-
-/// The favourite's stay in the critical section.
-pub struct Inside<'a>(&'a AtomicU8);
-
-impl Drop for Inside<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        // Pairs with the Acquire in `Bias::revoke`.
-        self.0.store(0, Ordering::Release);
-    }
+    inside: [SpinWord; SEATS],
 }
 
 impl<const SEATS: usize> Default for Bias<SEATS> {
@@ -38,45 +28,52 @@ impl<const SEATS: usize> Default for Bias<SEATS> {
             favourite: AtomicU8::new(NOBODY),
             unsettled: AtomicU8::new(NOBODY),
             threads: std::array::from_fn(|_| AtomicU64::new(0)),
-            inside: std::array::from_fn(|_| AtomicU8::new(0)),
+            inside: std::array::from_fn(|_| SpinWord::default()),
         }
     }
 }
 
 impl<const SEATS: usize> Bias<SEATS> {
-    /// Lets `thread` in if it is the favourite. No thread is called 0.
+    /// Lets `thread` in if it is the favourite and not inside yet. No thread is called 0.
     #[inline(always)]
-    pub fn enter(&self, thread: u64) -> Option<Inside<'_>> {
+    pub fn enter(&self, thread: u64) -> Option<Occupied<'_>> {
         let favourite = self.favourite.load(Ordering::Relaxed);
         let seat = usize::from(favourite) % SEATS;
         if self.threads[seat].load(Ordering::Relaxed) != thread {
             return None;
         }
-        let inside = Inside(&self.inside[seat]);
-        inside.0.store(1, Ordering::Relaxed);
-        // Pairs with the heavy fence in `revoke`.
+        let inside = self.inside[seat].occupy_unopposed()?;
+        // Pairs with the heavy fence in `depose`.
         light_fence();
         (self.favourite.load(Ordering::Relaxed) == favourite).then_some(inside)
     }
 
-    /// Whether whoever has taken a lock must [`revoke`](Self::revoke) before going on.
+    /// Whether whoever has taken a lock must [`depose`](Self::depose) a favourite before going on.
     #[inline]
     pub fn is_granted(&self) -> bool {
-        // Pairs with the Release in `revoke`.
+        // Pairs with the Release in `settle`.
         self.unsettled.load(Ordering::Acquire) != NOBODY
     }
 
-    /// Ends the favour, for a caller that holds a lock. Several may do so at once.
+    /// Keeps the favourite from entering again, for a caller that holds a lock. Several may do so
+    /// at once. Each goes on only when it has been able to [`settle`](Self::settle).
     ///
-    /// While the favourite is inside, `await_thread` is called with its name, and says whether
-    /// waiting still makes sense.
-    pub fn revoke(&self, mut await_thread: impl FnMut(u64) -> bool) {
-        let seat = usize::from(self.unsettled.load(Ordering::Acquire)) % SEATS;
-        self.favourite.store(NOBODY, Ordering::Relaxed);
+    /// Returns whether the caller was the first to do so.
+    pub fn depose(&self, heavy_fence: impl FnOnce()) -> bool {
+        let is_first = self.favourite.swap(NOBODY, Ordering::Relaxed) != NOBODY;
         heavy_fence();
-        let thread = self.threads[seat].load(Ordering::Relaxed);
-        while self.inside[seat].load(Ordering::Acquire) != 0 && await_thread(thread) {}
-        self.unsettled.store(NOBODY, Ordering::Release);
+        is_first
+    }
+
+    /// Ends the favour if the deposed thread is outside, or `has_died`. Returns whether it has.
+    pub fn settle(&self, has_died: impl FnOnce(u64) -> bool) -> bool {
+        let seat = usize::from(self.unsettled.load(Ordering::Acquire)) % SEATS;
+        let has_left =
+            self.inside[seat].holder() == 0 || has_died(self.threads[seat].load(Ordering::Relaxed));
+        if has_left {
+            self.unsettled.store(NOBODY, Ordering::Release);
+        }
+        has_left
     }
 
     /// Favours the calling `thread`, which holds every lock, if it has a seat or one `is_vacant`.
@@ -87,7 +84,7 @@ impl<const SEATS: usize> Bias<SEATS> {
         let seat = find(&|owner| owner == thread || owner == 0).or_else(|| find(&is_vacant));
         seat.inspect(|&seat| {
             self.threads[seat].store(thread, Ordering::Relaxed);
-            self.inside[seat].store(0, Ordering::Relaxed);
+            self.inside[seat].unlock();
             self.unsettled.store(seat as u8, Ordering::Relaxed);
             self.favourite.store(seat as u8, Ordering::Relaxed);
         })

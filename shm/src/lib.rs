@@ -6,6 +6,7 @@
 mod arena;
 mod available;
 mod bias;
+mod biased_lock;
 mod door;
 mod fences;
 mod identity;
@@ -24,12 +25,12 @@ mod words;
 mod sync {
     pub use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
 
-    pub(crate) use crate::fences::{heavy_fence, light_fence};
+    pub(crate) use crate::fences::light_fence;
 }
 
 pub use arena::{Arena, Block, Place, gives_huge_pages};
 pub use available::check_available;
-pub use bias::Inside;
+pub use biased_lock::BiasedLock;
 pub use door::Address;
 pub use identity::{host_key, random};
 pub use mailbox::{Arrival, Mailbox, Presence};
@@ -37,6 +38,6 @@ pub use neighbour::Neighbour;
 pub use segment::{Extent, Segment};
 pub use slots::{Answer, Receiver, Sender};
 pub use spin::{SpinGuard, SpinLock};
-pub use stripes::{Held, StripeSet, Stripes};
+pub use stripes::{Held, Holder, StripeSet, Stripes};
 pub use thread::spawn_service;
-pub use words::{Counter, EpochLock, LockMode, SpinWord, Turn};
+pub use words::{Counter, EpochLock, LockMode, Occupied, SpinWord, Turn};

@@ -4,8 +4,9 @@
 //! word, so a short message and its flag cross between cores as one line. It reports how many
 //! messages it has *finished with*, which serves the producer as both credit and acknowledgement.
 //!
-//! One message at a time may be a *question*, which the consumer answers on the question's own first
-//! line. A round trip on one line takes a third less time than one on two.
+//! One message at a time may be a *question* of one line, which the consumer answers on that line.
+//! Such a round trip takes a third less time than one on two lines. For a longer message it would
+//! take a third more, since the producer's polling takes the line back before the answer is ready.
 
 use crate::sync::{AtomicU64, Ordering};
 
@@ -79,11 +80,11 @@ impl Producer {
     }
 
     /// Shows the consumer the `len` bytes written at the `line` just reserved. They become a
-    /// question if the caller `asks` and no other is open.
+    /// question if the caller `asks`, they fit one line and no other is open.
     #[inline]
     pub(crate) fn publish(&mut self, slots: &impl Slots, line: u32, len: usize, asks: bool) {
         let (mask, before) = (slots.lines() - 1, self.written);
-        let (at, asks) = (before.lines & mask, asks && self.question.is_none());
+        let (at, asks) = (before.lines & mask, asks && lines_for(len) == 1 && self.question.is_none());
         // Old payload must not pass for the next header.
         slots.header((line + lines_for(len)) & mask).store(EMPTY, Ordering::Relaxed);
         // Both stores pair with the Acquire in `Consumer::peek`.

@@ -12,7 +12,7 @@ const PREFIX: usize = 128;
 
 /// Up to this length all of a message's lines are loaded at once. A reader that steps from record
 /// to record would wait for each in turn.
-const FETCHED_AHEAD: usize = 2048;
+const FETCHED_AHEAD: usize = 12 << 10;
 
 /// Room for what a receiver says on a question's own cache line.
 pub type Answer = [u8; LINE - HEADER];

@@ -1,17 +1,16 @@
 //! A mutex for short sections, at half the uncontended cost of one that wakes its waiters.
 
 use std::cell::UnsafeCell;
-use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
-use crate::words::SpinWord;
+use crate::words::{Occupied, SpinWord};
 
 /// The holder of any lock that only one process sees.
-const PRIVATE: u32 = 1;
+pub(crate) const PRIVATE: u32 = 1;
 
 /// A mutex whose unlock is a plain store. Waiters spin, then yield, then nap.
 #[derive(Default)]
@@ -32,14 +31,14 @@ impl<T> SpinLock<T> {
     /// Takes the lock if it is free.
     #[inline]
     pub fn try_lock(&self) -> Option<SpinGuard<'_, T>> {
-        self.word.take(0, PRIVATE).then(|| SpinGuard { lock: self, value: PhantomData })
+        self.word.take(0, PRIVATE).then(|| SpinGuard { value: &self.value, _held: Occupied(&self.word) })
     }
 
     /// Takes the lock.
     #[inline]
     pub fn lock(&self) -> SpinGuard<'_, T> {
         self.word.lock(PRIVATE);
-        SpinGuard { lock: self, value: PhantomData }
+        SpinGuard { value: &self.value, _held: Occupied(&self.word) }
     }
 }
 
@@ -82,11 +81,10 @@ pub(crate) fn has_ended(pid: u32) -> bool {
     Pid::from_raw((pid as i32).max(0)).map(test_kill_process) == Some(Err(Errno::SRCH))
 }
 
-/// The holder's access to a [`SpinLock`]'s value.
+/// The holder's access to a lock's value.
 pub struct SpinGuard<'a, T> {
-    lock: &'a SpinLock<T>,
-    /// Makes the guard `Sync` only if `T` is.
-    value: PhantomData<&'a mut T>,
+    pub(crate) value: &'a UnsafeCell<T>,
+    pub(crate) _held: Occupied<'a>,
 }
 
 impl<T> Deref for SpinGuard<'_, T> {
@@ -95,7 +93,7 @@ impl<T> Deref for SpinGuard<'_, T> {
     #[inline]
     fn deref(&self) -> &T {
         // SAFETY: the guard holds the word.
-        unsafe { &*self.lock.value.get() }
+        unsafe { &*self.value.get() }
     }
 }
 
@@ -103,13 +101,6 @@ impl<T> DerefMut for SpinGuard<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: the guard holds the word, and is borrowed exclusively.
-        unsafe { &mut *self.lock.value.get() }
-    }
-}
-
-impl<T> Drop for SpinGuard<'_, T> {
-    #[inline]
-    fn drop(&mut self) {
-        self.lock.word.unlock();
+        unsafe { &mut *self.value.get() }
     }
 }

@@ -8,19 +8,48 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use crossbeam_utils::CachePadded;
 
-use crate::bias::{Bias, Inside};
-use crate::fences::may_fence_lightly;
+use crate::bias::Bias;
+use crate::fences::HOST;
 use crate::spin::{back_off, has_ended};
-use crate::thread::thread_number;
-use crate::words::SpinWord;
+use crate::thread::thread_address;
+use crate::words::{Occupied, SpinWord};
 
 /// How many turns in a row make a favourite. They save about as much as a revocation costs.
 const STREAK: u32 = 1 << 10;
 /// Each revocation doubles that, up to this many times, so that threads that take turns stop trying.
 const MOST_DOUBLINGS: u32 = 14;
 
-/// Linux has no process id that is wider.
-const PID_BITS: u32 = 22;
+/// Who takes stripes: a name that nobody else on this host uses at the same time.
+#[derive(Clone, Copy)]
+pub struct Holder(u64);
+
+impl Holder {
+    /// Linux has no process id that is wider.
+    const PID_BITS: u32 = 22;
+
+    /// The calling thread of process `pid`, which is this one.
+    #[inline(always)]
+    pub fn thread(pid: u32) -> Self {
+        Self::at(thread_address(), pid)
+    }
+
+    /// Whichever thread of process `pid` has `owner` to itself, which is at least 64 bytes long.
+    #[inline(always)]
+    pub fn owner_of<T>(owner: &mut T, pid: u32) -> Self {
+        const { assert!(size_of::<T>() >= 64) };
+        Self::at(std::ptr::from_mut(owner).addr(), pid)
+    }
+
+    /// Addresses that name different holders are at least 64 bytes apart, and below 2^48.
+    #[inline(always)]
+    fn at(address: usize, pid: u32) -> Self {
+        Self((address as u64 / 64) << Self::PID_BITS | u64::from(pid))
+    }
+
+    fn pid(self) -> u32 {
+        (self.0 % (1 << Self::PID_BITS)) as u32
+    }
+}
 
 /// Padded locks, each over every 32nd span of the owner's addresses. Zeroed memory is a valid start.
 #[repr(C)]
@@ -82,24 +111,24 @@ impl Stripes {
     /// The bytes in a row under one lock, and the most to update before others get a turn.
     pub const SPAN: usize = 32 << 10;
 
-    /// Gives the calling thread of process `pid` all the memory, if it is the favourite.
+    /// Gives `holder` all the memory, if it is the favourite.
     #[inline(always)]
-    pub fn enter(&self, pid: u32) -> Option<Inside<'_>> {
-        self.bias.enter(name(pid))
+    pub fn enter(&self, holder: Holder) -> Option<Occupied<'_>> {
+        self.bias.enter(holder.0)
     }
 
-    /// Gives the calling thread of process `pid` the memory under `set`. It must hold no other.
+    /// Gives `holder` the memory under `set`. It must hold no other.
     #[inline]
-    pub fn hold(&self, pid: u32, set: StripeSet) -> Held<'_> {
-        match self.enter(pid) {
+    pub fn hold(&self, holder: Holder, set: StripeSet) -> Held<'_> {
+        match self.enter(holder) {
             Some(inside) => Held { stripes: self, locked: StripeSet(0), _inside: Some(inside) },
-            None => self.lock(pid, set),
+            None => self.lock(holder, set),
         }
     }
 
     #[inline]
-    fn lock(&self, pid: u32, set: StripeSet) -> Held<'_> {
-        set.members().for_each(|stripe| self.stripes[stripe].word.lock(pid));
+    fn lock(&self, holder: Holder, set: StripeSet) -> Held<'_> {
+        set.members().for_each(|stripe| self.stripes[stripe].word.lock(holder.pid()));
         let mut held = Held { stripes: self, locked: set, _inside: None };
         let Some(first) = set.members().next().map(|first| &self.stripes[first]) else {
             return held;
@@ -107,11 +136,11 @@ impl Stripes {
         if self.bias.is_granted() {
             self.revoke();
         }
-        let goes_on = first.last_holder.load(Relaxed) == name(pid);
+        let goes_on = first.last_holder.load(Relaxed) == holder.0;
         let streak = if goes_on { first.streak.load(Relaxed).wrapping_add(1) } else { 1 };
-        first.last_holder.store(name(pid), Relaxed);
+        first.last_holder.store(holder.0, Relaxed);
         first.streak.store(streak, Relaxed);
-        if streak.is_multiple_of(STREAK) && self.bid(pid, streak, &mut held.locked) {
+        if streak.is_multiple_of(STREAK) && self.bid(holder, streak, &mut held.locked) {
             first.streak.store(0, Relaxed);
         }
         held
@@ -119,47 +148,36 @@ impl Stripes {
 
     #[cold]
     fn revoke(&self) {
-        self.revocations.fetch_add(1, Relaxed);
-        let mut attempt = 0;
-        self.bias.revoke(|thread| {
-            attempt += 1;
-            !(back_off(attempt) && has_ended(process_of(thread)))
-        });
+        if self.bias.depose(|| HOST.heavy_fence()) {
+            self.revocations.fetch_add(1, Relaxed);
+        }
+        let has_died = |attempt, name| back_off(attempt) && has_ended(Holder(name).pid());
+        (0..).any(|attempt| self.bias.settle(|name| has_died(attempt, name)));
     }
 
     /// Tries to become the favourite, which takes every lock, and says whether it has.
     #[cold]
-    fn bid(&self, pid: u32, streak: u32, locked: &mut StripeSet) -> bool {
+    fn bid(&self, holder: Holder, streak: u32, locked: &mut StripeSet) -> bool {
         let needed = STREAK << self.revocations.load(Relaxed).min(MOST_DOUBLINGS);
-        if streak < needed || !may_fence_lightly() {
+        if streak < needed || !HOST.covers_us() {
             return false;
         }
         for stripe in StripeSet(!locked.0).members() {
             // Waiting for one out of order could deadlock.
-            if !self.stripes[stripe].word.take(0, pid) {
+            if !self.stripes[stripe].word.take(0, holder.pid()) {
                 return false;
             }
             locked.0 |= 1 << stripe;
         }
-        self.bias.grant(name(pid), |thread| has_ended(process_of(thread)))
+        self.bias.grant(holder.0, |name| has_ended(Holder(name).pid()))
     }
-}
-
-/// What tells the calling thread of process `pid` from every other live one on this host.
-#[inline(always)]
-fn name(pid: u32) -> u64 {
-    thread_number() << PID_BITS | u64::from(pid)
-}
-
-fn process_of(thread: u64) -> u32 {
-    (thread % (1 << PID_BITS)) as u32
 }
 
 /// Sole access to the memory under some stripes.
 pub struct Held<'a> {
     stripes: &'a Stripes,
     locked: StripeSet,
-    _inside: Option<Inside<'a>>,
+    _inside: Option<Occupied<'a>>,
 }
 
 impl Drop for Held<'_> {
@@ -179,8 +197,8 @@ mod tests {
 
     fn become_favourite(stripes: &Stripes, pid: u32) {
         let began = Instant::now();
-        while stripes.enter(pid).is_none() {
-            drop(stripes.hold(pid, FIRST));
+        while stripes.enter(Holder::thread(pid)).is_none() {
+            drop(stripes.hold(Holder::thread(pid), FIRST));
             assert!(began.elapsed() < Duration::from_secs(30), "membarrier is not available");
         }
     }
@@ -190,7 +208,7 @@ mod tests {
         let (stripes, pid) = (Stripes::default(), std::process::id());
         let (total, expected) = (AtomicU64::new(0), AtomicU64::new(0));
         let add = || {
-            let _held = stripes.hold(pid, FIRST);
+            let _held = stripes.hold(Holder::thread(pid), FIRST);
             total.store(std::hint::black_box(total.load(Relaxed)) + 1, Relaxed);
         };
         for _ in 0..300 {
@@ -211,9 +229,9 @@ mod tests {
         let (stripes, pid) = (Stripes::default(), std::process::id());
         become_favourite(&stripes, pid);
         for doublings in 1..4 {
-            std::thread::scope(|scope| _ = scope.spawn(|| drop(stripes.hold(pid, FIRST))));
-            let turns = std::iter::repeat_with(|| drop(stripes.hold(pid, FIRST)));
-            let before = turns.take_while(|()| stripes.enter(pid).is_none()).count();
+            std::thread::scope(|scope| _ = scope.spawn(|| drop(stripes.hold(Holder::thread(pid), FIRST))));
+            let turns = std::iter::repeat_with(|| drop(stripes.hold(Holder::thread(pid), FIRST)));
+            let before = turns.take_while(|()| stripes.enter(Holder::thread(pid)).is_none()).count();
             assert_eq!(before + 1, (STREAK << doublings) as usize);
         }
     }
@@ -224,8 +242,8 @@ mod tests {
         child.wait().unwrap();
         let stripes = Stripes::default();
         become_favourite(&stripes, child.id());
-        std::mem::forget(stripes.enter(child.id()));
+        std::mem::forget(stripes.enter(Holder::thread(child.id())));
         become_favourite(&stripes, std::process::id());
-        assert!(stripes.enter(child.id()).is_none());
+        assert!(stripes.enter(Holder::thread(child.id())).is_none());
     }
 }

@@ -4,13 +4,11 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::thread::{Builder, JoinHandle};
 
-/// A number of at most 42 bits that no other live thread of this process has.
-///
-/// It comes from the address of the thread's control block. A thread-local would cost a call in a
-/// shared library.
+/// The address of the calling thread's control block. A thread-local would cost a call in a shared
+/// library.
 #[inline(always)]
-pub(crate) fn thread_number() -> u64 {
-    let block: u64;
+pub(crate) fn thread_address() -> usize {
+    let block: usize;
     // SAFETY: the ELF ABI keeps the block's address in its first word, and the call has no
     // preconditions.
     unsafe {
@@ -18,11 +16,10 @@ pub(crate) fn thread_number() -> u64 {
             target_arch = "x86_64" => {
                 std::arch::asm!("mov {}, fs:0", out(reg) block, options(pure, nomem, nostack, preserves_flags));
             }
-            _ => { block = libc::pthread_self() as u64; }
+            _ => { block = libc::pthread_self() as usize; }
         }
     }
-    // Blocks are longer than 64 bytes, and lie below 2^48.
-    block >> 6
+    block
 }
 
 /// Starts a thread that takes none of the application's signals and is scheduled promptly.

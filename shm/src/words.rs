@@ -15,15 +15,35 @@ impl SpinWord {
         self.0.compare_exchange(from, holder, Ordering::Acquire, Ordering::Relaxed).is_ok()
     }
 
+    /// Takes a lock that no other thread ever takes, if it is free.
+    #[inline(always)]
+    pub(crate) fn occupy_unopposed(&self) -> Option<Occupied<'_>> {
+        (self.0.load(Ordering::Relaxed) == 0).then(|| {
+            self.0.store(1, Ordering::Relaxed);
+            Occupied(self)
+        })
+    }
+
     pub(crate) fn holder(&self) -> u32 {
-        self.0.load(Ordering::Relaxed)
+        // Pairs with the Release in `unlock`.
+        self.0.load(Ordering::Acquire)
     }
 
     /// Frees the lock.
     #[inline]
     pub fn unlock(&self) {
-        // Pairs with the Acquire in `take`.
+        // Pairs with the Acquire in `take` and in `holder`.
         self.0.store(0, Ordering::Release);
+    }
+}
+
+/// A taken [`SpinWord`], which is freed with this.
+pub struct Occupied<'a>(pub(crate) &'a SpinWord);
+
+impl Drop for Occupied<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.unlock();
     }
 }
 

@@ -7,7 +7,6 @@ use loom::thread;
 
 mod sync {
     pub use loom::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
-    pub use light_fence as heavy_fence;
 
     /// The kernel makes the pair act as two full fences.
     pub fn light_fence() {
@@ -95,13 +94,13 @@ fn a_ring_delivers_in_order_across_a_wrap_and_acknowledges_effects() {
 #[test]
 fn an_answer_is_read_before_its_line_is_used_again() {
     pass_messages::<8>();
-    pass_messages::<90>();
+    pass_messages::<16>();
 }
 
 /// The message of `QUESTION` bytes asks for an answer.
 fn pass_messages<const QUESTION: usize>() {
-    // One line, two lines, then two that do not fit before the end.
-    const LENGTHS: [usize; 3] = [8, 100, 90];
+    // One line, two lines, two that do not fit before the end, and one.
+    const LENGTHS: [usize; 4] = [8, 100, 90, 16];
     let produce = |ring: &Ring| {
         let mut producer = Producer::default();
         let take_answer = |producer: &mut Producer| {
@@ -116,7 +115,7 @@ fn pass_messages<const QUESTION: usize>() {
         }
         until(|| (take_answer(&mut producer), producer.has_finished(ring, 3).then_some(())).1);
         assert!(!producer.is_asking());
-        assert_eq!(ring.effect.get(), 90);
+        assert_eq!(ring.effect.get(), 16);
     };
     let consume = |ring: &Ring| {
         let mut consumer = Consumer::default();
@@ -152,10 +151,8 @@ fn a_favourite_is_alone_while_the_favour_changes_hands() {
         }
         until(|| (word.holder() == 0 && word.take(0, 1)).then_some(()));
         if bias.is_granted() {
-            bias.revoke(|_| {
-                thread::yield_now();
-                true
-            });
+            bias.depose(sync::light_fence);
+            until(|| bias.settle(|_| false).then_some(()));
         }
         assert!(bias.grant(name, |_| false));
         total.set(total.get() + 1);

@@ -70,7 +70,7 @@ impl Engine {
         let (mut watched_network, mut last_activity) = (false, Instant::now());
         while !stop.load(Ordering::Relaxed) {
             let attended = presence.has_polled(&mut polls_seen);
-            let Some(mut state) = self.state.try_lock() else {
+            let Some(mut state) = self.try_lock() else {
                 // If the holder has lost its core, asking again and again only keeps it from one.
                 let nap = (last_activity.elapsed() / 4).clamp(LINGER, TICK);
                 presence.await_doorbell(None, Some(if attended { TICK } else { nap }));

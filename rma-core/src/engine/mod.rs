@@ -7,20 +7,22 @@ mod helper;
 mod mail;
 mod wait;
 
+use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
 use rma_fabric::Fabric;
-use rma_shm::{Arena, Mailbox, Presence, SpinGuard, SpinLock};
+use rma_shm::{Arena, Mailbox, Presence, SpinGuard, BiasedLock};
 
 pub(crate) use helper::Running;
 pub(crate) use wait::{Blame, Scope, Wait};
 
 use crate::directory::{Card, Directory};
+use crate::dispatch::Protocol;
 use crate::error::{Error, Result};
-use crate::protocol::{Protocols, RouteId};
+use crate::protocol::{Block, Protocols, RouteId, Series};
 use crate::settings::Settings;
 use crate::stats::Stats;
 use crate::transport::{Inbox, Network, RING_CHUNK, Switchboard};
@@ -34,7 +36,7 @@ pub(crate) struct Commons {
 }
 
 pub(crate) struct Engine {
-    state: SpinLock<State>,
+    state: BiasedLock<State>,
     pub commons: Arc<Commons>,
     pub pid: u32,
     mailbox: Mailbox,
@@ -49,6 +51,7 @@ pub(crate) struct Engine {
 pub(crate) struct State {
     pub board: Switchboard,
     pub protocols: Protocols,
+    pub series: Series,
     pub stats: Stats,
     /// The last lock that each thread has asked another node for, until that is unlocked or awaited.
     pub lock_requests: Vec<(ThreadId, RouteId)>,
@@ -74,6 +77,7 @@ impl Engine {
         let state = State {
             board: Switchboard::new(card, commons.directory.clone(), 1 << share.ilog2()),
             protocols: Protocols::new(mailbox.presence().clone()),
+            series: Series::default(),
             stats: Stats::default(),
             lock_requests: Vec::new(),
             inbox: Inbox::default(),
@@ -82,7 +86,7 @@ impl Engine {
         };
         let (activity, crowded, has_lock_requests) = Default::default();
         Ok(Self {
-            state: SpinLock::new(state),
+            state: BiasedLock::new(state),
             commons,
             pid: std::process::id(),
             mailbox,
@@ -94,7 +98,42 @@ impl Engine {
 
     #[inline]
     pub fn lock(&self) -> SpinGuard<'_, State> {
-        self.state.lock()
+        close_series(self.state.lock())
+    }
+
+    /// The lock, for issuing an operation.
+    #[inline(always)]
+    pub fn lock_to_issue(&self) -> SpinGuard<'_, State> {
+        close_series(self.state.lock_often())
+    }
+
+    #[inline]
+    fn try_lock(&self) -> Option<SpinGuard<'_, State>> {
+        self.state.try_lock().map(close_series)
+    }
+
+    /// [`Series::add`], if this thread has the engine to itself.
+    ///
+    /// # Safety
+    /// As [`Series::add`].
+    #[inline(always)]
+    pub unsafe fn add_to_series(&self, route: RouteId, block: Block) -> Option<u64> {
+        // SAFETY: the caller's obligation is passed on.
+        unsafe { self.state.lock_as_favourite()?.series.add(route, block) }
+    }
+
+    /// [`Series::add`], or else [`lock_to_issue`](Self::lock_to_issue).
+    ///
+    /// # Safety
+    /// As [`Series::add`].
+    #[inline(always)]
+    pub unsafe fn add_or_lock(&self, route: RouteId, block: Block) -> ControlFlow<u64, SpinGuard<'_, State>> {
+        let mut state = self.state.lock_often();
+        // SAFETY: the caller's obligation is passed on.
+        match unsafe { state.series.add(route, block) } {
+            Some(entry) => ControlFlow::Break(entry),
+            None => ControlFlow::Continue(close_series(state)),
+        }
     }
 
     #[inline]
@@ -170,7 +209,7 @@ impl Engine {
     /// Drives the engine once, unless another thread is at it. Returns whether anything arrived.
     pub fn progress(&self) -> bool {
         let mut worked = false;
-        if let Some(mut state) = self.state.try_lock() {
+        if let Some(mut state) = self.try_lock() {
             self.drive_until(&mut state, |_, found| {
                 worked = found;
                 true
@@ -186,7 +225,7 @@ impl Engine {
         const TURN: Duration = Duration::from_micros(100);
         let began = Instant::now();
         let mut last_work = began;
-        while let Some(mut state) = self.state.try_lock() {
+        while let Some(mut state) = self.try_lock() {
             let worked = self.drive_until(&mut state, |_, worked| worked);
             drop(state);
             let now = Instant::now();
@@ -218,4 +257,13 @@ impl Engine {
             state.board.network.as_ref().map_or(0, |network| network.endpoint.registrations());
         stats
     }
+}
+
+#[inline(always)]
+fn close_series(mut state: SpinGuard<State>) -> SpinGuard<State> {
+    let State { series, protocols, board, stats, .. } = &mut *state;
+    if let Some((operations, bytes)) = series.close(&mut protocols.routes, board) {
+        stats.count_many(Protocol::Eager, operations, bytes);
+    }
+    state
 }

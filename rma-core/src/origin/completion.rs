@@ -3,11 +3,12 @@
 use std::sync::atomic::Ordering;
 
 use rma_fabric::{Flush, Work};
+use rma_shm::Answer;
 
 use super::Lane;
 use crate::engine::State;
 use crate::error::Result;
-use crate::protocol::record::{Header, Kind};
+use crate::protocol::record::{HEADER, Header, Kind};
 use crate::protocol::{Goal, Pending, Route};
 use crate::transport::{Network, Switchboard};
 
@@ -41,8 +42,17 @@ impl Route {
     pub(super) fn begin_flush(&mut self, board: &mut Switchboard) -> Option<Goal> {
         self.seal_writes(board)?;
         board.request_acknowledgement(self.channel, self.updated);
-        board.pump(self.channel);
+        self.hurry(board);
         Some(Goal { issued: self.issued(), mark: self.updated })
+    }
+
+    /// Sends the batch, for a caller that is about to wait for it.
+    #[inline]
+    fn hurry(&self, board: &mut Switchboard) {
+        if board.channel(self.channel).has_unsent() && HEADER + self.reply_bytes <= size_of::<Answer>() {
+            board.expect_wait(self.channel);
+        }
+        board.pump(self.channel);
     }
 
     /// Whether a message or write issued now could overtake work on the fabric.
@@ -59,10 +69,8 @@ impl Route {
     fn outcome_of(&mut self, board: &mut Switchboard, entry: u64) -> Option<Result<()>> {
         if self.retired >= entry {
             return Some(self.outcome());
-        } else if board.channel(self.channel).has_unsent() {
-            board.expect_wait(self.channel);
-            board.pump(self.channel);
         }
+        self.hurry(board);
         None
     }
 

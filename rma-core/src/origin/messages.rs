@@ -5,6 +5,7 @@
 //! rendezvous writes each chunk straight into a message of its own when the target's credits allow,
 //! so that packing, transfer and reducing overlap. Either way the source is free on return.
 
+use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable, cast_slice};
@@ -15,7 +16,7 @@ use crate::dispatch::Table;
 use crate::engine::State;
 use crate::error::Result;
 use crate::protocol::record::{HEADER, Header, Kind};
-use crate::protocol::{Action, LockState, Operation, Pending};
+use crate::protocol::{Action, Block, Operation, Pending};
 
 /// The most runs in one record.
 const RUNS: usize = 32;
@@ -52,19 +53,24 @@ impl Lane<'_> {
             && size <= table.chunk_size
             && body_len <= table.eager_limit
         {
-            let chunk = Chunk {
-                action,
-                words,
-                at: at.wrapping_add_signed(offset),
-                size,
-                body_len,
-                counted: size,
+            let at = at.wrapping_add_signed(offset);
+            let block = Block { action, words, at, size, from, to };
+            // SAFETY: the caller's obligations are passed on.
+            let mut state = match unsafe { self.engine.add_or_lock(self.route, block) } {
+                Break(entry) => return Ok(entry),
+                Continue(state) => state,
             };
+            let chunk = Chunk { action, words, at, size, body_len, counted: size };
             // SAFETY: the source holds the whole operand.
             let fill =
                 move |body: &mut [u8]| unsafe { copy_bytes(body.as_mut_ptr(), from, body_len) };
             let reply = move || Pending::Reply { base: to, layout: None, len: size };
-            if let Some(entry) = self.try_send(&mut self.engine.lock(), table, chunk, fill, reply) {
+            let state = &mut *state;
+            if let Some(entry) = self.try_send(state, table, chunk, fill, reply) {
+                let State { series, protocols, board, .. } = state;
+                if size <= table.eager_limit && self.has_room(&protocols.routes[self.route]) {
+                    series.open(&protocols.routes, board, self.route, block);
+                }
                 return Ok(entry);
             }
         }
@@ -148,32 +154,17 @@ impl Lane<'_> {
         if action.fetches() && route.reply_bytes + size > board.channel(channel).reply_window {
             return None;
         }
-        (self.has_room(route) && board.is_ready(channel, HEADER + body_len, alone)).then_some(())?;
-        if let LockState::Requested(deferred) = &mut route.lock {
-            *deferred =
-                Some(*deferred + HEADER + body_len).filter(|&bytes| bytes <= table.chunk_size)?;
+        let len = HEADER + body_len;
+        if !self.has_room(route) || len > route.room_to_defer(table.chunk_size) || !board.is_ready(channel, len, alone) {
+            return None;
         }
+        route.defer(len);
         if counted > 0 {
             stats.count(table.by_message(counted), counted);
         }
-        if alone && counted == size && !action.fetches() {
-            board.expect_wait(channel);
-        }
-        let ticket = if action.fetches() { route.next_ticket() } else { route.plain_ticket() };
-        let header = Header {
-            flag: words,
-            slot: route.slot,
-            size: size as u32,
-            at: at as u64,
-            ticket,
-            ..action.header()
-        };
+        let header = Header { at: at as u64, ..route.operation_header(action, words, size) };
         let mark = header.send_filled((board, channel), body_len, alone, fill);
-        // A reply is its own acknowledgement.
-        let entry = if action.fetches() { route.push(reply(), true) } else { 0 };
-        if !action.fetches() {
-            route.updated = mark;
-        }
+        let entry = route.note_sent(action, mark, reply);
         self.note_started(state);
         Some(entry)
     }

@@ -59,7 +59,7 @@ impl Lane<'_> {
     /// Waits until `attempt` finds room. This is the back-pressure.
     #[inline]
     fn wait_for_room<T>(&self, mut attempt: impl FnMut(&mut State) -> Option<T>) -> Result<T> {
-        let mut state = self.engine.lock();
+        let mut state = self.engine.lock_to_issue();
         if let Some(value) = attempt(&mut state) {
             return Ok(value);
         }

@@ -96,7 +96,7 @@ impl Lane<'_> {
     /// Accounts for a put that the fabric has taken by [`inject`](rma_fabric::Fabric::inject).
     #[inline]
     pub fn note_injected(&self, len: usize) {
-        let state = &mut *self.engine.lock();
+        let state = &mut *self.engine.lock_to_issue();
         state.protocols.routes[self.route].unflushed = true;
         state.stats.count(Protocol::Rdma, len);
         self.note_started(state);

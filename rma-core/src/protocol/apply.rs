@@ -4,7 +4,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rma_data::{Cursor, Op, Run, Shape, copy, copy_bytes, copy_run, fetch_bytes, fetch_run};
-use rma_shm::{Held, StripeSet, Stripes};
+use rma_shm::{Held, Holder, StripeSet, Stripes};
 
 use super::{Action, Operation, blocks, runs};
 
@@ -104,8 +104,7 @@ pub(crate) struct Site<'a> {
     /// The same byte's address in its owner, which picks the lock whatever the mapping.
     pub owner: usize,
     pub stripes: &'a Stripes,
-    /// This process's id, which marks the locks that it holds.
-    pub pid: u32,
+    pub holder: Holder,
     /// Whether to use one atomic instruction per word instead of locks.
     pub words: bool,
     /// Whether what is fetched goes into a message, and not into the caller's own buffer.
@@ -178,7 +177,7 @@ impl Site<'_> {
                     return false;
                 }
                 self.apply_word(action, operand, result);
-            } else if len <= TURN && let Some(_inside) = self.stripes.enter(self.pid) {
+            } else if len <= TURN && let Some(_inside) = self.stripes.enter(self.holder) {
                 self.fetch_and_update(action, operand, result, len);
             } else {
                 return false;
@@ -363,7 +362,7 @@ impl Site<'_> {
 
     #[inline]
     fn hold(&self, set: StripeSet) -> Held<'_> {
-        self.stripes.hold(self.pid, set)
+        self.stripes.hold(self.holder, set)
     }
 }
 

@@ -12,6 +12,7 @@ mod letters;
 mod operation;
 pub(crate) mod record;
 mod route;
+mod series;
 mod serve;
 
 use std::sync::Arc;
@@ -27,6 +28,7 @@ pub(crate) use letters::Letters;
 pub(crate) use operation::{Action, Comparison, Operation, blocks, reduction, runs};
 pub use operation::{Sink, Source, Target};
 pub(crate) use route::{Goal, LockState, Pending, Route, RouteId, Routes};
+pub(crate) use series::{Block, Series};
 
 use crate::directory::ProcessId;
 use crate::transport::{ChannelId, Recipient, Switchboard};

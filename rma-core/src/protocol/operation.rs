@@ -199,9 +199,9 @@ impl Action {
         let reduction =
             || Reduction::new(Op::from_repr(header.op)?, Element::from_repr(header.element)?);
         match header.kind {
-            Kind::Put => Some(Self::Put),
-            Kind::Get => Some(Self::Get),
-            Kind::Accumulate => reduction().map(Self::Accumulate),
+            Kind::Put | Kind::Puts => Some(Self::Put),
+            Kind::Get | Kind::Gets => Some(Self::Get),
+            Kind::Accumulate | Kind::Accumulates => reduction().map(Self::Accumulate),
             Kind::FetchAccumulate => reduction().map(Self::FetchAccumulate),
             Kind::CompareSwap => {
                 reduction().filter(|one| one.size() == header.size as usize).map(Self::CompareSwap)

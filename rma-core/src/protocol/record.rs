@@ -15,6 +15,11 @@ pub(crate) enum Kind {
     Accumulate,
     FetchAccumulate,
     CompareSwap,
+    // These three are a series of such operations on `size` bytes each. The body is a place and an
+    // operand for each, and one reply answers all the gets.
+    Puts,
+    Gets,
+    Accumulates,
     /// Asks a neighbour to copy `size` bytes at `at` from the origin's address in the body, or to
     /// it if `flag`. The reply says whether it could.
     Assist,
@@ -64,6 +69,22 @@ pub(crate) struct Header {
 
 pub(crate) const HEADER: usize = size_of::<Header>();
 const _: () = assert!(HEADER == 32, "a one-word put and the ring's header share a cache line");
+
+/// The bytes of a place in a series.
+pub(crate) const PLACE: usize = size_of::<u64>();
+
+impl Kind {
+    /// The kind of a series of these, if they can form one.
+    #[inline(always)]
+    pub fn series(self) -> Option<Self> {
+        match self {
+            Self::Put => Some(Self::Puts),
+            Self::Get => Some(Self::Gets),
+            Self::Accumulate => Some(Self::Accumulates),
+            _ => None,
+        }
+    }
+}
 
 impl Header {
     #[inline(always)]

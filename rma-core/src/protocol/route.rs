@@ -10,6 +10,7 @@ use rma_fabric::{Peer, Remote};
 use rma_shm::Counter;
 use slab::Slab;
 
+use super::Action;
 use super::record::{Header, Kind};
 use crate::error::{Error, ErrorKind};
 use crate::registration::{Registration, Slot};
@@ -150,6 +151,41 @@ impl Route {
             self.borrowing = self.issued();
         }
         self.issued()
+    }
+
+    /// The header of an operation on `size` bytes, but for its place.
+    #[inline(always)]
+    pub fn operation_header(&self, action: Action, words: bool, size: usize) -> Header {
+        let ticket = if action.fetches() { self.next_ticket() } else { self.plain_ticket() };
+        Header { flag: words, slot: self.slot, size: size as u32, ticket, ..action.header() }
+    }
+
+    /// Accounts for an operation's record, and returns its pending entry, or 0.
+    #[inline(always)]
+    pub fn note_sent(&mut self, action: Action, mark: Mark, reply: impl FnOnce() -> Pending) -> u64 {
+        // A reply is its own acknowledgement.
+        if action.fetches() {
+            return self.push(reply(), true);
+        }
+        self.updated = mark;
+        0
+    }
+
+    /// How many more bytes of records may be sent, if the target keeps at most `limit` waiting.
+    #[inline(always)]
+    pub fn room_to_defer(&self, limit: usize) -> usize {
+        match self.lock {
+            LockState::Requested(deferred) => limit.saturating_sub(deferred),
+            _ => usize::MAX,
+        }
+    }
+
+    /// Counts bytes of records that may have to wait at the target.
+    #[inline(always)]
+    pub fn defer(&mut self, len: usize) {
+        if let LockState::Requested(deferred) = &mut self.lock {
+            *deferred += len;
+        }
     }
 
     #[inline(always)]

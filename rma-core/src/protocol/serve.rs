@@ -5,8 +5,9 @@ use std::ops::Range;
 use bytemuck::{bytes_of, pod_read_unaligned, try_pod_read_unaligned};
 use rma_data::{Run, Shape};
 use rma_fabric::Access;
+use rma_shm::{Holder, Stripes};
 
-use super::record::{Header, Kind, Record};
+use super::record::{Header, Kind, PLACE, Record};
 use super::{Action, Exposure, Exposures, Memory, Site, Stream, blocks};
 use crate::transport::{ChannelId, Switchboard};
 
@@ -18,6 +19,7 @@ impl Exposures {
         let served = match record.header.kind {
             Kind::Put => self.operate(board, origin, record, Action::Put),
             Kind::Get => self.operate(board, origin, record, Action::Get),
+            Kind::Puts | Kind::Gets | Kind::Accumulates => self.serve_series(board, origin, record),
             _ => match Action::from_header(&record.header) {
                 Some(action) => self.operate(board, origin, record, action),
                 None => self.manage(board, origin, &record),
@@ -37,14 +39,13 @@ impl Exposures {
         action: Action,
     ) -> Option<()> {
         let Header { slot, flag: words, ticket, .. } = record.header;
+        let holder = self.holder();
         let window = self.windows.get_mut(slot as usize)?;
         if window.defers(origin, record) {
             return Some(());
         }
         let access = window.check(record, action)?;
-        let (base, stripes) =
-            (std::ptr::with_exposed_provenance_mut(access.address), self.presence.stripes());
-        let site = Site { base, owner: access.address, stripes, pid: self.pid, words, replies: true };
+        let site = own_site(access.address, self.presence.stripes(), holder, words);
         if !action.fetches() {
             // SAFETY: `check` vouches for the window's side, and there is no result.
             unsafe { access.apply(site, &mut []) };
@@ -67,6 +68,66 @@ impl Exposures {
                     access.apply(site, result)
                 });
             }
+        }
+        Some(())
+    }
+
+    /// The application's threads and the helper serve in turns, so they count as one.
+    #[inline(always)]
+    fn holder(&mut self) -> Holder {
+        Holder::owner_of(self, self.pid)
+    }
+
+    #[inline(never)]
+    fn serve_series(&mut self, board: &mut Switchboard, origin: ChannelId, record: Record) -> Option<()> {
+        // Each action is compiled for itself, and so is the common size of one word.
+        let to = (board, origin);
+        match (Action::from_header(&record.header)?, record.header.size as usize) {
+            (Action::Put, 8) => self.operate_in_series(to, record, Action::Put, 8),
+            (Action::Get, 8) => self.operate_in_series(to, record, Action::Get, 8),
+            (Action::Accumulate(how), 8) => self.operate_in_series(to, record, Action::Accumulate(how), 8),
+            (action, size) => self.operate_in_series(to, record, action, size),
+        }
+    }
+
+    #[inline(always)]
+    fn operate_in_series(
+        &mut self,
+        (board, origin): (&mut Switchboard, ChannelId),
+        record: Record,
+        action: Action,
+        size: usize,
+    ) -> Option<()> {
+        let (Header { slot, flag: words, ticket, .. }, holder) = (record.header, self.holder());
+        let window = self.windows.get_mut(slot as usize)?;
+        if window.defers(origin, record) {
+            return Some(());
+        }
+        let base = window.description.memory.address;
+        let items = record.body.chunks_exact(PLACE + action.operand_len(size));
+        let is_whole = items.remainder().is_empty();
+        let items = items.map(|item| {
+            let (place, operand) = item.split_at(PLACE);
+            (base.wrapping_add(pod_read_unaligned::<u64>(place) as usize), operand)
+        });
+        if !is_whole || !items.clone().all(|(address, _)| window.admits(action, words, address, size)) {
+            return None;
+        }
+        let (stripes, fetched) = (self.presence.stripes(), items.len() * size);
+        let apply_all = move |results: *mut u8| {
+            for (index, (address, operand)) in items.enumerate() {
+                let (site, result) = (own_site(address, stripes, holder, words), results.wrapping_add(index * size));
+                // SAFETY: the window admits each item, and there are results if the action fetches.
+                unsafe { site.apply_bytes(action, operand.as_ptr(), result, size) };
+            }
+        };
+        if !action.fetches() {
+            apply_all(std::ptr::null_mut());
+        } else if fetched <= board.channel(origin).chunk_size {
+            let reply = Header { ticket, ..Header::new(Kind::Reply) };
+            reply.send_filled((board, origin), fetched, false, |results| apply_all(results.as_mut_ptr()));
+        } else {
+            return None;
         }
         Some(())
     }
@@ -109,6 +170,12 @@ impl Exposures {
         }
         Some(())
     }
+}
+
+#[inline(always)]
+fn own_site(address: usize, stripes: &Stripes, holder: Holder, words: bool) -> Site<'_> {
+    let base = std::ptr::with_exposed_provenance_mut(address);
+    Site { base, owner: address, stripes, holder, words, replies: true }
 }
 
 #[cold]
@@ -168,13 +235,17 @@ impl Exposure {
         let (runs, operand) = body.split_at(body.len().checked_sub(action.operand_len(size))?);
         let address = self.description.memory.address.wrapping_add(header.at as usize);
         let fits = match runs.is_empty() {
-            true => {
-                self.holds(address..address.checked_add(size)?)
-                    && suits(action, header.flag, address, size)
-            }
+            true => self.admits(action, header.flag, address, size),
             false => self.check_runs(action, header.flag, address, runs, size).is_some(),
         };
         fits.then_some(Checked { action, address, size, runs, operand })
+    }
+
+    /// Whether an action on one block is in order.
+    #[inline(always)]
+    fn admits(&mut self, action: Action, words: bool, address: usize, size: usize) -> bool {
+        address.checked_add(size).is_some_and(|end| self.holds(address..end))
+            && suits(action, words, address, size)
     }
 
     #[inline(never)]

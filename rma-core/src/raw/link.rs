@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use rma_fabric::Peer;
-use rma_shm::{Block, Counter, Neighbour, Presence, Stripes};
+use rma_shm::{Block, Counter, Holder, Neighbour, Presence, Stripes};
 
 use super::dynamic::Regions;
 use super::part::{Part, Traits};
@@ -72,8 +72,8 @@ pub(super) struct Near {
 
 /// The way to a target by messages and over the fabric.
 pub(super) struct Way {
-    engine: Arc<Engine>,
-    route: RouteId,
+    pub engine: Arc<Engine>,
+    pub route: RouteId,
     /// The endpoint and its name for the target, if the fabric leads there.
     pub fabric: Option<(Arc<Endpoint>, Peer)>,
     pub table: Table,
@@ -206,7 +206,7 @@ impl Link {
     #[inline(always)]
     pub fn site(&self, base: *mut u8, owner: usize, words: bool) -> Site<'_> {
         // SAFETY: the presence is kept by `near`, or by the engine that the window keeps.
-        Site { base, owner, stripes: unsafe { self.stripes.as_ref() }, pid: self.pid, words, replies: false }
+        Site { base, owner, stripes: unsafe { self.stripes.as_ref() }, holder: Holder::thread(self.pid), words, replies: false }
     }
 
     /// Byte `at` of the first [`inline_size`](Self::inline_size).

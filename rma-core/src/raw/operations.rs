@@ -9,7 +9,7 @@ use rma_data::{Element, Op, Shape, copy_bytes};
 use super::link::{Link, Way};
 use super::{Access, Request, Sink, Source, Target};
 use crate::error::{Error, Result};
-use crate::protocol::{Action, Comparison, Description, Operation, reduction};
+use crate::protocol::{Action, Block, Comparison, Description, Operation, reduction};
 
 const LARGEST_ELEMENT: usize = 32;
 
@@ -158,11 +158,10 @@ impl Access {
                         return Ok(Request::DONE);
                     }
                     std::hint::cold_path();
+                    let buffers = (source.base, sink.base);
                     match link {
-                        Some(link) if matches!(action(), Action::Put) => {
-                            self.put_bytes(link, source.base, disp, len)
-                        }
-                        _ => self.issue_bytes(action, (source.base, sink.base), rank, disp, len),
+                        Some(link) => self.send_bytes(action, buffers, link, disp, len),
+                        None => self.issue_bytes(action, buffers, rank, disp, len),
                     }
                 }
                 _ => self.issue(&Operation::new(action(), source, sink, target), false),
@@ -171,33 +170,50 @@ impl Access {
         Ok(Request::new(rank, entry?))
     }
 
-    /// Hands a small put straight to the fabric, if it is in range and nothing is in its way.
+    /// Hands a small put straight to the fabric, or adds an operation to a series of like ones, if
+    /// it is in range and nothing is in its way.
     ///
     /// # Safety
-    /// As [`put`](Self::put), for the `len` bytes at `from`.
+    /// As [`issue_bytes`](Self::issue_bytes).
     #[inline(never)]
-    unsafe fn put_bytes(
+    unsafe fn send_bytes(
         &self,
+        action: impl Fn() -> Action,
+        (from, to): (*const u8, *mut u8),
         link: &Link,
-        from: *const u8,
         disp: usize,
-        len: usize,
+        size: usize,
     ) -> Result<u64> {
-        if len.wrapping_sub(1) < link.inject_size.load(Ordering::Relaxed)
-            && let Some(way @ Way { fabric: Some((endpoint, peer)), .. }) = link.used_way()
+        if let Some(way) = link.used_way()
             && let Description { memory, disp_unit, .. } = &way.description
             && let Some(at) = disp.checked_mul(*disp_unit)
-            && at.checked_add(len).is_some_and(|end| end <= memory.size)
-            && let Some(remote) = memory.remote(at)
-            // SAFETY: the caller vouches for the source.
-            && endpoint.inject(*peer, unsafe { slice::from_raw_parts(from, len) }, remote)
+            && memory.size.checked_sub(at).is_some_and(|room| size <= room)
         {
-            self.lane(link, way).note_injected(len);
-            return Ok(0);
+            // Accumulates on words have a flag that this lacks, so they find no series here.
+            let block = Block { action: action(), words: false, at, size, from, to };
+            // SAFETY: the caller vouches for the buffers.
+            let entry = unsafe {
+                if matches!(action(), Action::Put) && size.wrapping_sub(1) < link.inject_size.load(Ordering::Relaxed) {
+                    self.inject(link, way, slice::from_raw_parts(from, size), at)
+                } else {
+                    way.engine.add_to_series(way.route, block)
+                }
+            };
+            if let Some(entry) = entry {
+                return Ok(entry);
+            }
         }
-        let buffers = (from, std::ptr::null_mut());
-        // SAFETY: as above.
-        unsafe { self.issue_bytes(|| Action::Put, buffers, link.rank, disp, len) }
+        // SAFETY: the caller's obligations are passed on.
+        unsafe { self.issue_bytes(action, (from, to), link.rank, disp, size) }
+    }
+
+    #[inline(never)]
+    fn inject(&self, link: &Link, way: &Way, data: &[u8], at: usize) -> Option<u64> {
+        let (endpoint, peer) = way.fabric.as_ref()?;
+        endpoint.inject(*peer, data, way.description.memory.remote(at)?).then(|| {
+            self.lane(link, way).note_injected(data.len());
+            0
+        })
     }
 }
 

@@ -209,8 +209,6 @@ impl Switchboard {
         if let Wire::Net(net) = &mut channel.wire {
             net.awaited = net.awaited.max(mark);
             self.list_due(id);
-        } else if channel.has_unsent() {
-            self.expect_wait(id);
         }
     }
 
