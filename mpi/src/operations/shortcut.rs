@@ -19,12 +19,13 @@ fn reach(
     place: Place,
     target: Data,
 ) -> Option<(Direct<'static>, Option<Element>)> {
+    let window = window::glance_at(win)?;
     if local != target || buffer.is_null() {
         return None;
     }
     let (len, element) = target.gapless(Search::Glance)?;
     let target = place.bytes(len);
-    Some((window::glance_at(win)?.engine.direct(target.rank, target.disp, len)?, element))
+    Some((window.engine.direct(target.rank, target.disp, len)?, element))
 }
 
 #[inline(always)]

@@ -8,7 +8,7 @@ use rma_core::{ErrorKind, Team};
 use super::attributes::Description;
 use super::checks::{checked_size, require_host_memory};
 use super::info::HintValues;
-use super::{WINDOWS, Window, handles, on_window};
+use super::{MAPPED, WINDOWS, Window, handles, on_window};
 use crate::error::{Error, Object, Result, fail, handled};
 use crate::export::{InOut, Out};
 use crate::host::*;
@@ -122,7 +122,11 @@ fn create(
 }
 
 fn register(win: Win, window: Window) {
-    WINDOWS.insert(win, Box::leak(Box::new(window)));
+    let window: &Window = Box::leak(Box::new(window));
+    WINDOWS.insert(win, window);
+    if window.engine.is_mapped() {
+        MAPPED.insert(win, window);
+    }
 }
 
 /// Frees the engine's window. If the engine refuses, the window stays usable.
@@ -138,6 +142,7 @@ fn close(call: &str, win: Win) -> Code {
         // SAFETY: MPI forbids other calls on a window that is being freed, and no request is left,
         // so nothing else refers to the box that `register` leaked.
         let mut window = *unsafe {
+            MAPPED.remove(win);
             let window = WINDOWS.remove(win).expect("the window was just found");
             Box::from_raw(std::ptr::from_ref(window).cast_mut())
         };

@@ -37,10 +37,13 @@ pub struct Window {
 /// other use of a window from then on.
 static WINDOWS: HandleMap<Win, &'static Window, 2048> = HandleMap::new();
 
-/// The window behind `win`, if a glance finds it.
+/// Those of them that are worth a shortcut.
+static MAPPED: HandleMap<Win, &'static Window, 2048> = HandleMap::new();
+
+/// The window behind `win`, if it is mapped and a glance finds it.
 #[inline(always)]
 pub fn glance_at(win: Win) -> Option<&'static Window> {
-    WINDOWS.read(win, Search::Glance, |window| *window)
+    MAPPED.read(win, Search::Glance, |window| *window)
 }
 
 /// Runs the body of `call` on the window behind `win`, raising its error on that window.

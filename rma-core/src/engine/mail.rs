@@ -1,12 +1,21 @@
-//! Sending and awaiting letters.
+//! Sending and awaiting letters, and the posts that they announce.
 
 use super::{Engine, Wait};
 use crate::error::Result;
 use crate::protocol::record::{HEADER, Header, Kind};
+use crate::transport::Switchboard;
+
+/// When a letter leaves.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Haste {
+    Now,
+    /// At the latest when the engine is next driven, if peers need that to reach this rank anyway.
+    WithNextMessage,
+}
 
 impl Engine {
-    /// Sends a letter now, behind whatever has been batched for that process.
-    pub fn send_letter(&self, wait: &Wait, process: u32, topic: u64, letter: &[u8]) -> Result<()> {
+    /// Sends a letter behind whatever has been batched for that process.
+    pub fn send_letter(&self, wait: &Wait, (process, topic): (u32, u64), letter: &[u8], haste: Haste) -> Result<()> {
         let header = Header { at: topic, ticket: letter.len() as u64, ..Header::new(Kind::Letter) };
         let mut rest = letter;
         self.wait_for(wait, |state| {
@@ -15,6 +24,8 @@ impl Engine {
                 Ok(channel) => channel,
                 Err(error) => return Some(Err(error)),
             };
+            let is_held = haste == Haste::WithNextMessage
+                && board.network.as_ref().is_some_and(|network| !network.limits().offloads_rma);
             loop {
                 let (part, later) =
                     rest.split_at(rest.len().min(board.channel(channel).chunk_size));
@@ -22,13 +33,9 @@ impl Engine {
                     board.urge(channel);
                     return None;
                 }
-                let urgent = board.channel(channel).urgent;
-                header.send_with(board, channel, part);
-                board.pump(channel);
-                // The addressee polls when it wants the letter, so one that has left wakes nobody.
-                if !board.channel(channel).has_unsent() {
-                    board.channel(channel).urgent = urgent;
-                }
+                let send = |board: &mut Switchboard| _ = header.send_with(board, channel, part);
+                // The addressee polls when it wants the letter.
+                if is_held { send(board) } else { board.send_quietly(channel, send) }
                 rest = later;
                 if rest.is_empty() {
                     self.keep_ticking(state);
@@ -36,6 +43,17 @@ impl Engine {
                 }
             }
         })?
+    }
+
+    /// Opens exposure epoch number `epoch` of a window to a process, and serves what has waited.
+    #[inline]
+    pub fn expose_to(&self, process: u32, slot: u32, epoch: u64) -> Result<()> {
+        let state = &mut *self.lock();
+        let origin = state.board.channel_to(process)?;
+        if state.protocols.exposures.post(&mut state.board, origin, slot, epoch) {
+            self.keep_ticking(state);
+        }
+        Ok(())
     }
 
     /// Waits for the next letter from a process on a topic.

@@ -17,6 +17,7 @@ use rma_fabric::Fabric;
 use rma_shm::{Arena, Mailbox, Presence, SpinGuard, BiasedLock};
 
 pub(crate) use helper::Running;
+pub(crate) use mail::Haste;
 pub(crate) use wait::{Blame, Scope, Wait};
 
 use crate::directory::{Card, Directory};

@@ -184,11 +184,20 @@ impl Lane<'_> {
         })
     }
 
+    /// Has the records that follow wait at the target until it has posted `epoch` times.
+    #[inline]
+    pub fn start_early(&self, epoch: u64) {
+        let state = &mut *self.engine.lock();
+        let route = &state.protocols.routes[self.route];
+        Header { at: epoch, ..route.header(Kind::Start) }.send(&mut state.board, route.channel);
+        self.engine.keep_ticking(state);
+    }
+
     /// Sends a [`Kind::Notify`] or [`Kind::Complete`] now, behind the operations issued so far.
     #[inline]
-    pub fn signal(&self, kind: Kind, size: u32, at: u64) -> Result<()> {
+    pub fn signal(&self, kind: Kind, size: u32, at: u64, body: &[u8]) -> Result<()> {
         self.in_order(|route, board| {
-            route.updated = Header { size, at, ..route.header(kind) }.send(board, route.channel);
+            route.updated = Header { size, at, ..route.header(kind) }.send_with(board, route.channel, body);
             if kind == Kind::Complete {
                 route.ordered = route.updated;
             }

@@ -29,6 +29,11 @@ pub(crate) struct Seat {
     pub gate: SpinWord,
     /// As [`Signals::completed`], written by the owner when that comes behind eager operations.
     pub completed_by_message: Counter,
+    /// The neighbour's posts to the owner, as of that message.
+    pub posted_by_message: Counter,
+    /// Stands in for the owner's [`Signals::posted`] if its memory is not mapped. The neighbour
+    /// then seldom looks, and the line stays with the owner.
+    pub posted_unmapped: Counter,
 }
 
 /// A line each for the lock, the generation, every neighbour's seat and every notification

@@ -1,4 +1,4 @@
-//! The target's side of its windows: which there are, and who holds or awaits their locks.
+//! The target's side of its windows: which there are, and who holds or awaits their locks and posts.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -51,6 +51,10 @@ pub(crate) struct Exposure {
     neighbours: Arc<[u32]>,
     holders: HashMap<ChannelId, LockMode>,
     waiters: VecDeque<Waiter>,
+    /// How many exposure epochs have been opened to each origin that can start early.
+    posts: HashMap<ChannelId, u64>,
+    /// The records of those that are waiting for the next.
+    early: HashMap<ChannelId, Vec<u8>>,
 }
 
 impl Exposure {
@@ -61,29 +65,35 @@ impl Exposure {
         dynamic: bool,
         neighbours: Arc<[u32]>,
     ) -> Self {
-        let (holders, waiters) = Default::default();
         Self {
             name,
             description,
             control,
             regions: dynamic.then(RegionTable::default),
             neighbours,
-            holders,
-            waiters,
+            holders: HashMap::default(),
+            waiters: VecDeque::new(),
+            posts: HashMap::default(),
+            early: HashMap::default(),
         }
     }
 
-    /// Keeps a record if its origin is waiting for the lock. It is acknowledged all the same, so
+    /// Keeps a record if its origin is waiting for the lock or a post. It is acknowledged all the same, so
     /// that it holds no credit and blocks no other window.
     #[inline(always)]
     pub(super) fn defers(&mut self, origin: ChannelId, Record { header, body }: Record) -> bool {
-        if self.waiters.is_empty() {
+        if self.waiters.is_empty() && self.early.is_empty() {
             return false;
         }
         let waiter = self.waiters.iter_mut().find(|waiter| waiter.origin == origin);
-        waiter
-            .map(|waiter| waiter.deferred.extend([bytes_of(&header), body].into_iter().flatten()))
-            .is_some()
+        let deferred = waiter.map(|waiter| &mut waiter.deferred).or(self.early.get_mut(&origin));
+        deferred.map(|deferred| [bytes_of(&header), body].map(|part| deferred.extend_from_slice(part))).is_some()
+    }
+
+    pub(super) fn on_start(&mut self, origin: ChannelId, epoch: u64) {
+        if self.posts.get(&origin).is_none_or(|&posts| posts < epoch) {
+            self.early.insert(origin, Vec::new());
+        }
     }
 
     /// Returns whether the lock was granted at once.
@@ -186,10 +196,7 @@ impl Exposures {
         let (mut contended, mut granted) = (std::mem::take(&mut self.contended), false);
         contended.retain(|&slot| {
             while let Some(waiter) = self.get(slot).next_holder() {
-                let mut deferred = waiter.deferred.as_slice();
-                while let Some(record) = Record::take(&mut deferred) {
-                    self.serve(board, waiter.origin, record);
-                }
+                self.serve_deferred(board, waiter.origin, &waiter.deferred);
                 // The grant comes last, since it tells the origin that those records are applied.
                 Header { ticket: waiter.ticket, ..Header::new(Kind::Grant) }
                     .send(board, waiter.origin);
@@ -199,6 +206,22 @@ impl Exposures {
         });
         self.contended.append(&mut contended);
         granted
+    }
+
+    /// Opens exposure epoch number `epoch` to an origin. Returns whether it was waiting for that.
+    #[inline]
+    pub fn post(&mut self, board: &mut Switchboard, origin: ChannelId, slot: u32, epoch: u64) -> bool {
+        let window = self.get(slot);
+        window.posts.insert(origin, epoch);
+        let deferred = window.early.remove(&origin);
+        deferred.map(|deferred| self.serve_deferred(board, origin, &deferred)).is_some()
+    }
+
+    #[inline(never)]
+    fn serve_deferred(&mut self, board: &mut Switchboard, origin: ChannelId, mut records: &[u8]) {
+        while let Some(record) = Record::take(&mut records) {
+            self.serve(board, origin, record);
+        }
     }
 
     /// The channels to whoever may hold a lock that somebody has long waited for.

@@ -28,7 +28,9 @@ pub(crate) enum Kind {
     Unlock,
     /// Adds one to notification counter `at`.
     Notify,
-    /// Neighbour number `size` has completed `at` access epochs.
+    /// What follows waits until the target has opened `at` exposure epochs to the origin.
+    Start,
+    /// Neighbour number `size` has completed `at` access epochs, and posted as often as the body says.
     Complete,
     /// Asks for the description of the window named `at`.
     Describe,

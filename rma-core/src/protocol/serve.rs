@@ -154,6 +154,7 @@ impl Exposures {
                 reply.send_with(board, origin, bytes_of(&memory));
             }
             _ if window.defers(origin, *record) => {}
+            Kind::Start => window.on_start(origin, header.at),
             Kind::Lock => self.on_lock(board, origin, header)?,
             Kind::Unlock => self.on_unlock(origin, header.slot)?,
             Kind::Assist => {
@@ -164,7 +165,9 @@ impl Exposures {
             Kind::Complete => {
                 let neighbour =
                     Some(header.size as usize).filter(|&i| i < window.control.neighbours())?;
-                window.control.seat(neighbour).completed_by_message.announce(header.at);
+                let seat = window.control.seat(neighbour);
+                seat.posted_by_message.announce(try_pod_read_unaligned(record.body).ok()?);
+                seat.completed_by_message.announce(header.at);
             }
             _ => return None,
         }

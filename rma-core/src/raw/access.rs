@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use super::epoch::Stamp;
 use super::links::Links;
 use super::part::{Part, Traits};
+use super::roster::Roster;
 use crate::engine::{Engine, Scope};
 use crate::error::Result;
 use crate::group::Group;
@@ -21,6 +22,9 @@ pub struct Access {
     pub(super) pid: u32,
     /// Whether an operation has followed the last fence.
     pub(super) fence_used: AtomicBool,
+    /// The ranks of the last epoch that `start` has opened, and whether it has left posts unawaited.
+    pub(super) targets: Roster,
+    pub(super) is_ahead: AtomicBool,
     pub(super) part: Arc<Part>,
     /// `None` unless this is a context.
     parent: Option<Parent>,
@@ -46,6 +50,8 @@ impl Access {
             word_atomics: part.traits.contains(Traits::WORD_ATOMICS),
             pid: part.engine().pid,
             fence_used: AtomicBool::new(false),
+            targets: Roster::default(),
+            is_ahead: AtomicBool::new(false),
             part,
             parent: None,
         }

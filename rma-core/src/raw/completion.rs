@@ -80,6 +80,7 @@ impl Access {
     #[inline]
     pub fn flush_all(&self) -> Result<()> {
         self.check_in_epoch()?;
+        self.catch_up()?;
         self.complete_all()?;
         fence(Ordering::SeqCst);
         Ok(())

@@ -2,8 +2,9 @@
 
 use rma_data::{Element, Op, Reduction};
 
-use super::Access;
 use super::link::Link;
+use super::part::Traits;
+use super::{Access, Flavor};
 use crate::protocol::{Action, Comparison, Site};
 
 /// Bytes of a rank's window that this process can load and store.
@@ -21,6 +22,13 @@ pub struct Direct<'a> {
 }
 
 impl Access {
+    /// Whether [`direct`](Self::direct) is worth trying: it may reach another rank, if there is one.
+    pub fn is_mapped(&self) -> bool {
+        let part = &self.part;
+        let has_neighbours = part.neighbours.len() > 1 || part.team.size() == 1;
+        has_neighbours && part.traits.contains(Traits::MAPPABLE) && part.flavor != Flavor::Dynamic
+    }
+
     /// The `len > 0` bytes at `disp`, if they are in range and mapped, and the epoch has admitted
     /// their rank. It may be `None` for other reasons too.
     #[inline(always)]

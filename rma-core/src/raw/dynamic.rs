@@ -110,6 +110,7 @@ impl Access {
     /// As [`issue`](Self::issue).
     #[cold]
     unsafe fn issue_across_regions(&self, link: &Link, operation: &Operation) -> Result<u64> {
+        self.admit(link.rank)?;
         let at = operation.target.disp;
         for (offset, len) in blocks(runs(operation.target.shape, usize::MAX)) {
             let (start, mut covered) = (at.wrapping_add_signed(offset), 0);
@@ -180,6 +181,8 @@ impl Access {
     }
 
     fn look_up(&self, link: &Link, address: usize) -> Result<Option<Memory>> {
+        // The target may attach it just before it posts.
+        self.admit(link.rank)?;
         if link.rank == self.team().rank() {
             let exposures = &mut self.part.engine().lock().protocols.exposures;
             let regions = exposures.get(self.part.description.slot).regions.as_mut();

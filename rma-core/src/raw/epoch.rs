@@ -8,6 +8,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use rma_data::Shape;
 use rma_shm::LockMode;
 
 use super::link::Link;
@@ -105,6 +106,15 @@ impl Access {
         }
     }
 
+    /// As [`admit`](Self::admit), for one operation on `shape`, which may not need the rank's post.
+    #[inline(always)]
+    pub(super) fn admit_operation(&self, rank: usize, shape: Shape) -> Result<&Link> {
+        match self.links.get(rank) {
+            Some(link) if self.is_open(link) || (self.is_early(link) && self.admit_early(link, shape)) => Ok(link),
+            _ => self.admit_first(rank),
+        }
+    }
+
     #[inline(never)]
     fn admit_first(&self, rank: usize) -> Result<&Link> {
         let link = self.link(rank)?;
@@ -118,16 +128,18 @@ impl Access {
             Mode::LockAllUnchecked => {
                 self.parent().map_or(Ok(()), |window| window.admit(rank).and(window.flush(rank)))?
             }
+            Mode::Started if self.is_early(link) => self.await_post(link)?,
             Mode::Idle | Mode::Started => return Err(self.shut_out(rank)),
         }
         self.open(link);
         Ok(link)
     }
 
-    /// The link to a rank that the epoch admits, if the rank has been accessed. It opens nothing.
+    /// The link to a rank that the epoch admits, if the rank has been accessed. It asks for no lock.
     pub(super) fn admitted(&self, rank: usize) -> Result<Option<&Link>> {
         self.team().process(rank)?;
         match self.open_link(rank) {
+            None if self.links.get(rank).is_some_and(|link| self.is_early(link)) => self.admit(rank).map(Some),
             None if matches!(self.stamp.mode(), Mode::Idle | Mode::Started) => {
                 Err(self.shut_out(rank))
             }

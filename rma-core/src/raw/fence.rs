@@ -16,6 +16,7 @@ impl Window {
     pub fn fence(&self, assert: Assert) -> Result<()> {
         if self.stamp.mode() != Mode::Fence {
             self.check_no_access("fence")?;
+            self.catch_up()?;
         }
         self.check_no_exposure("fence")?;
         let is_mapped =

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use rma_data::Shape;
+
 use super::link::{Link, Way};
 use super::part::Traits;
 use super::{Access, Flavor};
@@ -29,7 +31,7 @@ impl Access {
     /// The buffers are valid until that entry has retired.
     #[inline(never)]
     pub(super) unsafe fn issue(&self, operation: &Operation, notifies: bool) -> Result<u64> {
-        let link = self.admit(operation.target.rank)?;
+        let link = self.admit_operation(operation.target.rank, operation.target.shape)?;
         operation.check_sizes()?;
         // SAFETY: the caller's obligation is passed on.
         unsafe { self.locate(link, operation, notifies) }
@@ -48,7 +50,7 @@ impl Access {
         disp: usize,
         len: usize,
     ) -> Result<u64> {
-        let link = self.admit(rank)?;
+        let link = self.admit_operation(rank, Shape::Bytes(len))?;
         // SAFETY: the caller's obligation is passed on.
         unsafe {
             self.locate(link, &Operation::on_bytes(action(), buffers, rank, disp, len), false)

@@ -8,6 +8,7 @@ use rma_fabric::Peer;
 use rma_shm::{Block, Counter, Holder, Neighbour, Presence, Stripes};
 
 use super::dynamic::Regions;
+use super::early::Posts;
 use super::part::{Part, Traits};
 use super::{Access, Flavor};
 use crate::dispatch::Table;
@@ -41,9 +42,10 @@ pub(super) struct Link {
     /// See [`Lane::inject_size`].
     pub inject_size: AtomicUsize,
     pub rank: usize,
-    /// The exposure and access epochs that this rank has opened with a neighbour.
+    /// The exposure and access epochs that this rank has opened with the target.
     pub posts: AtomicU64,
     pub starts: AtomicU64,
+    pub awaited: Posts,
     /// `None` if the target is on another node.
     pub near: Option<Near>,
     way: OnceLock<Way>,
@@ -184,6 +186,7 @@ impl Link {
             rank,
             posts: AtomicU64::new(0),
             starts: AtomicU64::new(0),
+            awaited: Posts::default(),
             near,
             way: OnceLock::new(),
             regions: Regions::default(),

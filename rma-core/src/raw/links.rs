@@ -22,8 +22,7 @@ pub(super) struct Links {
 
 impl Links {
     pub fn new(ranks: usize) -> Self {
-        // SAFETY: zero bits are a null pointer.
-        let by_rank = unsafe { Box::new_zeroed_slice(ranks).assume_init() };
+        let by_rank = bytemuck::zeroed_slice_box(ranks);
         Self { by_rank, newest: AtomicPtr::new(null_mut()), adding: SpinLock::default() }
     }
 

@@ -32,6 +32,7 @@ impl Window {
         {
             return Err(self.cannot_lock(format_args!("lock rank {rank}")));
         }
+        self.catch_up()?;
         let checked = !assert.contains(Assert::NO_CHECK);
         if checked {
             self.part.engine().await_earlier_lock(&self.access)?;
@@ -77,6 +78,7 @@ impl Window {
             return Err(self.cannot_lock(format_args!("lock all ranks")));
         }
         self.check_no_access("lock all ranks")?;
+        self.catch_up()?;
         if assert.contains(Assert::NO_CHECK) {
             self.stamp.begin(Mode::LockAllUnchecked);
         } else {

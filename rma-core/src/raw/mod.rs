@@ -41,6 +41,7 @@ mod context;
 mod create;
 mod direct;
 mod dynamic;
+mod early;
 mod epoch;
 mod fence;
 mod hints;
@@ -52,6 +53,7 @@ mod notify;
 mod operations;
 mod part;
 mod post_start;
+mod roster;
 mod window;
 
 pub use access::Access;

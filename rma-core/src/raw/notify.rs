@@ -61,7 +61,7 @@ impl Access {
                 }
                 near.presence.wake();
             }
-            _ => self.lane(link, self.way(link)?).signal(Kind::Notify, 0, counter as u64)?,
+            _ => self.lane(link, self.way(link)?).signal(Kind::Notify, 0, counter as u64, &[])?,
         }
         Ok(Request::new(link.rank, entry))
     }

@@ -2,58 +2,22 @@
 //!
 //! Neighbours number their epochs with each other in shared words. Other ranks exchange letters.
 
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 
 use super::completion::all;
+use super::early::POSTED;
 use super::epoch::{Mode, advance};
 use super::link::Link;
 use super::part::Traits;
 use super::{Assert, Window};
-use crate::error::{Error, Result};
-use crate::group::{Group, GroupError};
+use crate::engine::Haste;
+use crate::error::Result;
+use crate::group::Group;
+use crate::protocol::Description;
 use crate::protocol::record::Kind;
 
-/// The window's topics.
-const POSTED: u64 = 1;
+/// The window's topic for completes.
 const COMPLETED: u64 = 2;
-
-/// The ranks of an epoch, kept without a lock: taking one would stall on the last signal's store.
-#[derive(Default)]
-pub(super) struct Roster {
-    /// Room for the whole team, in zero pages that cost nothing until they are touched.
-    ranks: OnceLock<Box<[AtomicU32]>>,
-    len: AtomicUsize,
-}
-
-impl Roster {
-    #[inline]
-    fn push(&self, rank: usize, team_size: usize) {
-        // SAFETY: zero bits are a valid integer.
-        let ranks =
-            self.ranks.get_or_init(|| unsafe { Box::new_zeroed_slice(team_size).assume_init() });
-        let len = self.len.load(Ordering::Relaxed);
-        ranks[len].store(rank as u32, Ordering::Relaxed);
-        self.len.store(len + 1, Ordering::Relaxed);
-    }
-
-    #[inline]
-    fn iter(&self) -> impl DoubleEndedIterator<Item = usize> + Clone {
-        let ranks =
-            self.ranks.get().map_or(&[][..], |ranks| &ranks[..self.len.load(Ordering::Relaxed)]);
-        ranks.iter().map(|rank| rank.load(Ordering::Relaxed) as usize)
-    }
-
-    #[inline]
-    fn pop(&self) {
-        self.len.store(self.len.load(Ordering::Relaxed).saturating_sub(1), Ordering::Relaxed);
-    }
-
-    #[inline]
-    fn clear(&self) {
-        self.len.store(0, Ordering::Relaxed);
-    }
-}
 
 impl Window {
     /// Exposes this rank's memory to `origins`, a part of the team's group, until [`wait`](Self::wait).
@@ -67,7 +31,8 @@ impl Window {
         self.expose(origins.iter().map(|&rank| Ok(rank)), assert)
     }
 
-    /// Opens an epoch on `targets`, a part of the team's group, once each has posted to this rank.
+    /// Opens an epoch on `targets`, a part of the team's group. No operation takes effect at one
+    /// before it has posted to this rank. This call, or a later one, waits for that.
     pub fn start(&self, targets: &Group, assert: Assert) -> Result<()> {
         self.begin_access(targets.members().map(|process| self.team().rank_of(process)), assert)
     }
@@ -76,33 +41,6 @@ impl Window {
     #[inline]
     pub fn start_ranks(&self, targets: &[usize], assert: Assert) -> Result<()> {
         self.begin_access(targets.iter().map(|&rank| Ok(rank)), assert)
-    }
-
-    #[inline]
-    fn listed<'a>(
-        &'a self,
-        roster: &'a Roster,
-    ) -> impl DoubleEndedIterator<Item = &'a Link> + Clone {
-        roster.iter().filter_map(|rank| self.links.get(rank))
-    }
-
-    /// Fills a roster. `mark` marks a link, and says whether it was marked before.
-    #[inline]
-    fn enrol(
-        &self,
-        roster: &Roster,
-        ranks: impl Iterator<Item = Result<usize>>,
-        mark: impl Fn(&Link) -> bool,
-    ) -> Result<()> {
-        roster.clear();
-        for rank in ranks {
-            let link = self.link(rank?)?;
-            if mark(link) {
-                return Err(Error::from(GroupError::DuplicateRank(link.rank)));
-            }
-            roster.push(link.rank, self.team().size());
-        }
-        Ok(())
     }
 
     #[inline]
@@ -120,15 +58,30 @@ impl Window {
         self.listed(&self.origins).for_each(|link| link.is_origin.store(false, Ordering::Relaxed));
         enrolled?;
         self.exposed.store(true, Ordering::Relaxed);
-        self.listed(&self.origins).try_for_each(|link| match &link.near {
+        self.listed(&self.origins).try_for_each(|link| self.tell_post(link, assert))
+    }
+
+    #[inline]
+    fn tell_post(&self, link: &Link, assert: Assert) -> Result<()> {
+        let (engine, epoch) = (self.part.engine(), advance(&link.posts));
+        let Description { slot, memory, .. } = &self.part.description;
+        let may_be_ahead = link.near.as_ref().is_none_or(|near| near.neighbour.is_some() && !memory.is_mappable());
+        if may_be_ahead {
+            // Whoever hears of the post takes it that nothing of theirs is waiting any more.
+            engine.expose_to(self.team().process(link.rank)?, *slot, epoch)?;
+        }
+        match &link.near {
             Some(near) => {
-                near.signals(&self.part).0.posted.announce(advance(&link.posts));
+                match may_be_ahead {
+                    true => self.part.control.seat(near.position).posted_unmapped.announce(epoch),
+                    false => near.signals(&self.part).0.posted.announce(epoch),
+                }
                 near.presence.wake();
                 Ok(())
             }
             None if assert.contains(Assert::NO_CHECK) => Ok(()),
-            None => self.collective("room to post", POSTED).send(link.rank, &[]),
-        })
+            None => self.collective("room to post", POSTED).send_with(link.rank, &[], Haste::WithNextMessage),
+        }
     }
 
     #[inline]
@@ -138,20 +91,20 @@ impl Window {
         assert: Assert,
     ) -> Result<()> {
         self.check_no_access("start")?;
+        self.catch_up()?;
         self.stamp.begin(Mode::Started);
+        let is_checked = !assert.contains(Assert::NO_CHECK);
         let enrolled = self.enrol(&self.targets, targets, |link| {
-            let was_open = self.is_open(link);
-            self.open(link);
-            was_open
+            let was_enrolled = self.is_open(link) || self.is_early(link);
+            if is_checked && self.may_run_ahead(link) { self.run_ahead(link) } else { self.open(link) }
+            was_enrolled
         });
-        let call = self.collective("a post", POSTED);
-        let await_post = |link: &Link| match (&link.near, advance(&link.starts)) {
-            _ if assert.contains(Assert::NO_CHECK) => Ok(()),
-            (Some(near), epoch) => {
-                let posted = &near.signals(&self.part).1.posted;
-                self.part.engine().wait_for_word(&call.wait(link.rank), || posted.get() >= epoch)
+        let await_post = |link: &Link| {
+            advance(&link.starts);
+            if !is_checked && link.near.is_none() {
+                link.awaited.assume();
             }
-            (None, _) => call.receive(link.rank).map(drop),
+            if is_checked && self.is_open(link) { self.await_post(link) } else { Ok(()) }
         };
         enrolled
             .and_then(|()| self.listed(&self.targets).try_for_each(await_post))
@@ -181,7 +134,7 @@ impl Window {
                 near.presence.wake();
                 Ok(())
             }
-            (Some(_), Some(lane)) => lane.signal(Kind::Complete, position as u32, epoch),
+            (Some(_), Some(lane)) => { let posts = link.posts.load(Ordering::Relaxed); lane.signal(Kind::Complete, position as u32, epoch, &posts.to_ne_bytes()) }
             (None, lane) => {
                 lane.map_or(Ok(()), |lane| lane.order())?;
                 self.collective("room to complete", COMPLETED).send(link.rank, &[])

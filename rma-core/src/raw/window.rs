@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use super::part::Part;
-use super::post_start::Roster;
+use super::roster::Roster;
 use super::{Access, Flavor, Hints};
 use crate::error::{Error, Result};
 
@@ -21,9 +21,7 @@ pub struct Window {
     pub(super) contexts: AtomicUsize,
     /// The barriers that this rank has reached among its neighbours.
     pub(super) arrivals: AtomicU64,
-    /// Those of the access epoch that `start` has opened.
-    pub(super) targets: Roster,
-    /// Those of the exposure epoch.
+    /// The ranks of the exposure epoch.
     pub(super) origins: Roster,
     pub(super) exposed: AtomicBool,
     needs_closing: bool,
@@ -51,7 +49,6 @@ impl Window {
             maybe_locked: AtomicBool::new(false),
             contexts: AtomicUsize::new(0),
             arrivals: AtomicU64::new(0),
-            targets: Roster::default(),
             origins: Roster::default(),
             exposed: AtomicBool::new(false),
             needs_closing: true,
@@ -136,7 +133,7 @@ impl Window {
 
     fn close(&self) -> Result<()> {
         let quiet =
-            self.check_unused().and_then(|()| self.for_each_lane(|lane| lane.flush_for_good()));
+            self.check_unused().and_then(|()| self.catch_up()).and_then(|()| self.for_each_lane(|lane| lane.flush_for_good()));
         self.collective("the freeing of the window", 0).agree(quiet)?;
         self.part.holdings.in_reach.store(false, Ordering::Relaxed);
         Ok(())

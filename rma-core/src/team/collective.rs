@@ -4,7 +4,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::Team;
 use super::circle::{Circle, Merge};
-use crate::engine::{Blame, Scope, Wait};
+use crate::engine::{Blame, Haste, Scope, Wait};
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::Group;
 use crate::verdict::Verdict;
@@ -25,8 +25,13 @@ impl Collective<'_> {
 
     #[inline]
     pub fn send(&self, rank: usize, letter: &[u8]) -> Result<()> {
+        self.send_with(rank, letter, Haste::Now)
+    }
+
+    #[inline]
+    pub fn send_with(&self, rank: usize, letter: &[u8], haste: Haste) -> Result<()> {
         let (engine, process) = (self.team.engine(), self.team.process(rank)?);
-        self.in_step(|| engine.send_letter(&self.wait(rank), process, self.topic, letter))
+        self.in_step(|| engine.send_letter(&self.wait(rank), (process, self.topic), letter, haste))
     }
 
     #[inline]

@@ -34,7 +34,7 @@ pub(crate) struct Channel {
     /// Messages sent or in the backlog.
     closed: Mark,
     /// The last message that a neighbour has to be woken for.
-    pub urgent: Mark,
+    pub(super) urgent: Mark,
     /// Why nothing more can be sent.
     pub lost: Option<String>,
     /// Which of the switchboard's lists have this channel.

@@ -173,16 +173,21 @@ impl Switchboard {
                 channel.pump(None);
             }
         }
-        let mark = channel.mark();
-        channel.urgent = mark;
-        if !channel.listed_unconfirmed && channel.is_on_node() {
-            channel.listed_unconfirmed = true;
-            self.unconfirmed.push(id);
-        }
         if !channel.listed_due && channel.is_due() {
             self.list_due(id);
         }
-        mark
+        self.urge(id)
+    }
+
+    /// Sends what `add` batches at once. If it can leave, no neighbour is woken for its sake.
+    #[inline]
+    pub fn send_quietly(&mut self, id: ChannelId, add: impl FnOnce(&mut Self)) {
+        let urgent = self.channel(id).urgent;
+        add(self);
+        self.pump(id);
+        if !self.channel(id).has_unsent() {
+            self.channel(id).urgent = urgent;
+        }
     }
 
     #[inline]
@@ -192,14 +197,15 @@ impl Switchboard {
         }
     }
 
-    /// Has a neighbour woken for all that it has not read, because there is no room for more.
-    #[cold]
-    pub fn urge(&mut self, id: ChannelId) {
+    /// Has a neighbour woken for all that it has not read, which ends at the mark returned.
+    #[inline(always)]
+    pub fn urge(&mut self, id: ChannelId) -> Mark {
         let channel = &mut self.channels[id.0 as usize];
         channel.urgent = channel.mark();
         if channel.is_on_node() && !std::mem::replace(&mut channel.listed_unconfirmed, true) {
             self.unconfirmed.push(id);
         }
+        channel.urgent
     }
 
     /// Has the peer say when it has applied everything up to `mark`, as a ring always does.
