@@ -8,7 +8,7 @@ use crate::error::{Result, fail};
 use crate::export::Out;
 use crate::host::*;
 use crate::progress::{poll_host, poll_host_now_and_then};
-use crate::window::{on_window, target_rank};
+use crate::window::{glance_at, on_window, target_rank};
 
 export! {
     fn MPI_Win_fence(modes: c_int, win: Win) {
@@ -64,7 +64,11 @@ export! {
     }
 
     fn MPI_Win_flush(rank: c_int, win: Win) {
-        on_target(CALL, win, rank, |engine, rank| Ok(engine.flush(rank)?))
+        with_shortcut!(
+            (rank: c_int, win: Win)
+            glance_at(win).and_then(|window| window.engine.try_flush(rank as u32 as usize).then_some(())),
+            on_target(CALL, win, rank, |engine, rank| Ok(engine.flush(rank)?))
+        )
     }
 
     fn MPI_Win_flush_all(win: Win) {

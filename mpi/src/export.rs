@@ -36,6 +36,25 @@ macro_rules! export {
     };
 }
 
+/// The body of a call that is over if `$shortcut` gives `Some`, and otherwise jumps to `$in_full`.
+///
+/// Since that takes the call's own arguments, the shortcut has nothing to save or to set up.
+macro_rules! with_shortcut {
+    (($($argument:ident: $type:ty),*) $shortcut:expr, $in_full:expr) => {{
+        #[inline(never)]
+        extern "C" fn in_full($($argument: $type),*) -> $crate::host::Code {
+            $in_full
+        }
+        match $shortcut {
+            Some(()) => $crate::host::MPI_SUCCESS,
+            None => {
+                std::hint::cold_path();
+                in_full($($argument),*)
+            }
+        }
+    }};
+}
+
 /// An output argument: a pointer that the program gave us to write a `T` through.
 #[repr(transparent)]
 pub struct Out<T>(*mut T);

@@ -4,9 +4,9 @@
 //! word, so a short message and its flag cross between cores as one line. It reports how many
 //! messages it has *finished with*, which serves the producer as both credit and acknowledgement.
 //!
-//! One message at a time may be a *question* of one line, which the consumer answers on that line.
-//! Such a round trip takes a third less time than one on two lines. For a longer message it would
-//! take a third more, since the producer's polling takes the line back before the answer is ready.
+//! One short message at a time may be a *question*. It takes its turn in the stream, but lies on a
+//! line of its own, where the consumer answers it. A round trip on one line that stays in the caches
+//! takes a third less time than one on two.
 
 use crate::sync::{AtomicU64, Ordering};
 
@@ -16,10 +16,16 @@ pub(crate) const HEADER: usize = 8;
 const EMPTY: u64 = 0;
 /// The next message did not fit before the end, and starts at line 0.
 const WRAP: u64 = u64::MAX;
-/// One of these stands above the length in any other header.
+/// One of these stands above the length in any other header. A question's is followed by the number
+/// of messages before it.
 const STATEMENT: u64 = 1 << 32;
 const QUESTION: u64 = 2 << 32;
 const ANSWER: u64 = 4 << 32;
+
+#[inline]
+fn question_after(messages: u32) -> u64 {
+    QUESTION | u64::from(messages) << 35
+}
 
 /// The memory of a ring, initially zero.
 pub(crate) trait Slots {
@@ -27,6 +33,8 @@ pub(crate) trait Slots {
     fn lines(&self) -> u32;
     /// The first word of a line.
     fn header(&self, line: u32) -> &AtomicU64;
+    /// The first word of the line for questions.
+    fn question(&self) -> &AtomicU64;
     /// Messages finished (high half) and lines freed (low half), both wrapping.
     fn receipt(&self) -> &AtomicU64;
 }
@@ -43,19 +51,14 @@ struct Position {
     lines: u32,
 }
 
-struct Question {
-    line: u32,
-    before: Position,
-    after: Position,
-}
-
 /// The writing end.
 #[derive(Default)]
 pub(crate) struct Producer {
     written: Position,
     /// It does not pass a question before the answer has been read.
     finished: Position,
-    question: Option<Question>,
+    /// Where the open question stands.
+    question: Option<Position>,
 }
 
 impl Producer {
@@ -79,17 +82,15 @@ impl Producer {
         (taken < self.free_lines(slots).1).then_some(line)
     }
 
-    /// Shows the consumer the `len` bytes written at the `line` just reserved. They become a
-    /// question if the caller `asks`, they fit one line and no other is open.
+    /// Shows the consumer the `len` bytes written at the `line` just reserved.
     #[inline]
-    pub(crate) fn publish(&mut self, slots: &impl Slots, line: u32, len: usize, asks: bool) {
+    pub(crate) fn publish(&mut self, slots: &impl Slots, line: u32, len: usize) {
         let (mask, before) = (slots.lines() - 1, self.written);
-        let (at, asks) = (before.lines & mask, asks && lines_for(len) == 1 && self.question.is_none());
+        let at = before.lines & mask;
         // Old payload must not pass for the next header.
         slots.header((line + lines_for(len)) & mask).store(EMPTY, Ordering::Relaxed);
         // Both stores pair with the Acquire in `Consumer::peek`.
-        let kind = if asks { QUESTION } else { STATEMENT };
-        slots.header(line).store(kind | len as u64, Ordering::Release);
+        slots.header(line).store(STATEMENT | len as u64, Ordering::Release);
         let mut taken = lines_for(len);
         if line != at {
             slots.header(at).store(WRAP, Ordering::Release);
@@ -97,9 +98,16 @@ impl Producer {
         }
         self.written =
             Position { messages: before.messages + 1, lines: before.lines.wrapping_add(taken) };
-        if asks {
-            self.question = Some(Question { line, before, after: self.written });
-        }
+    }
+
+    /// Shows the consumer the `len` bytes written on the line for questions, of which none is open.
+    #[inline]
+    pub(crate) fn ask(&mut self, slots: &impl Slots, len: usize) {
+        // Pairs with the Acquire in `Consumer::peek`.
+        let header = question_after(self.written.messages as u32) | len as u64;
+        slots.question().store(header, Ordering::Release);
+        self.question = Some(self.written);
+        self.written.messages += 1;
     }
 
     #[inline]
@@ -107,20 +115,20 @@ impl Producer {
         self.question.is_some()
     }
 
-    /// The line and length of the answer, if it has come. It stays there until the next `reserve`.
+    /// The length of the answer, if it has come. It stays on its line until the next question.
     #[inline]
-    pub(crate) fn take_answer(&mut self, slots: &impl Slots) -> Option<(u32, usize)> {
-        let header = slots.header(self.question.as_ref()?.line).load(Ordering::Acquire);
-        let question = self.question.take_if(|_| header & ANSWER != 0)?;
-        self.finished = question.after;
-        Some((question.line, header as u32 as usize))
+    pub(crate) fn take_answer(&mut self, slots: &impl Slots) -> Option<usize> {
+        let header = slots.question().load(Ordering::Acquire);
+        let before = self.question.take_if(|_| header & ANSWER != 0)?;
+        self.finished = Position { messages: before.messages + 1, ..before };
+        Some(header as u32 as usize)
     }
 
     /// Whether the consumer has finished with `count` messages, and any answer has been taken.
     #[inline]
     pub(crate) fn has_finished(&mut self, slots: &impl Slots, count: u64) -> bool {
         // Looking at the receipt in vain would take its line away from the consumer.
-        let could = self.question.as_ref().is_none_or(|open| count <= open.before.messages);
+        let could = self.question.as_ref().is_none_or(|open| count <= open.messages);
         if could && self.finished.messages < count {
             self.read_receipt(slots);
         }
@@ -134,8 +142,8 @@ impl Producer {
         let ahead = ((receipt >> 32) as u32).wrapping_sub(self.finished.messages as u32) as i32;
         if ahead > 0 {
             let messages = self.finished.messages + ahead as u64;
-            self.finished = match &self.question {
-                Some(open) if messages > open.before.messages => open.before,
+            self.finished = match self.question {
+                Some(open) if messages > open.messages => open,
                 _ => Position { messages, lines: receipt as u32 },
             };
         }
@@ -145,9 +153,9 @@ impl Producer {
 /// The oldest unfinished message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Message {
-    pub line: u32,
+    /// `None` for a question.
+    pub line: Option<u32>,
     pub len: usize,
-    pub is_question: bool,
 }
 
 /// The reading end.
@@ -160,28 +168,29 @@ pub(crate) struct Consumer {
 impl Consumer {
     #[inline]
     pub(crate) fn peek(&mut self, slots: &impl Slots) -> Option<Message> {
-        loop {
+        let statement = loop {
             let line = self.read & (slots.lines() - 1);
             match slots.header(line).load(Ordering::Acquire) {
-                EMPTY => return None,
+                EMPTY => break None,
                 WRAP if line != 0 => self.read = self.read.wrapping_add(slots.lines() - line),
-                header => {
-                    let (len, is_question) = (header as u32 as usize, header & QUESTION != 0);
-                    return Some(Message { line, len, is_question });
-                }
+                header => break Some(Message { line: Some(line), len: header as u32 as usize }),
             }
-        }
+        };
+        // It is read second, so that a question is seen if any message after it is.
+        let header = slots.question().load(Ordering::Acquire);
+        let is_due = header >> 32 == question_after(self.finished) >> 32;
+        is_due.then_some(Message { line: None, len: header as u32 as usize }).or(statement)
     }
 
     /// Frees the message that `peek` returned. A question's line now holds `answer` bytes.
     #[inline]
     pub(crate) fn finish(&mut self, slots: &impl Slots, message: Message, answer: usize) {
-        self.read = self.read.wrapping_add(lines_for(message.len));
         self.finished = self.finished.wrapping_add(1);
         // These pair with the Acquire loads in `Producer::take_answer` and `read_receipt`: the
         // message's effects are visible, and its lines are no longer read.
-        if message.is_question {
-            slots.header(message.line).store(ANSWER | answer as u64, Ordering::Release);
+        match message.line {
+            Some(_) => self.read = self.read.wrapping_add(lines_for(message.len)),
+            None => slots.question().store(ANSWER | answer as u64, Ordering::Release),
         }
         let receipt = u64::from(self.finished) << 32 | u64::from(self.read);
         slots.receipt().store(receipt, Ordering::Release);

@@ -1,21 +1,35 @@
 //! Rings in shared memory.
 
-use std::hint::black_box;
 use std::io;
+use std::ptr::slice_from_raw_parts_mut;
 use std::sync::atomic::AtomicU64;
 
 use crate::ring::{Consumer, HEADER, LINE, Producer, Slots};
 use crate::segment::Segment;
 
-/// The receipt has the first bytes to itself, clear of the adjacent-line prefetcher.
-const PREFIX: usize = 128;
+/// The receipt and the questions come first, each clear of the adjacent-line prefetcher.
+const QUESTION: usize = 2 * LINE;
+const PREFIX: usize = QUESTION + 2 * LINE;
 
-/// Up to this length all of a message's lines are loaded at once. A reader that steps from record
+/// Up to this length a message's lines are all asked for at once. A reader that steps from record
 /// to record would wait for each in turn.
 const FETCHED_AHEAD: usize = 12 << 10;
 
 /// Room for what a receiver says on a question's own cache line.
 pub type Answer = [u8; LINE - HEADER];
+
+/// Asks for a line without waiting for it.
+#[inline(always)]
+fn prefetch(byte: *const u8) {
+    // SAFETY: a prefetch has no effect that a program can see, whatever its address.
+    unsafe {
+        cfg_select! {
+            target_arch = "x86_64" => { std::arch::asm!("prefetcht0 [{}]", in(reg) byte, options(nostack, readonly, preserves_flags)) }
+            target_arch = "aarch64" => { std::arch::asm!("prfm pldl1keep, [{}]", in(reg) byte, options(nostack, readonly, preserves_flags)) }
+            _ => { _ = byte }
+        }
+    }
+}
 
 struct Shared {
     segment: Segment,
@@ -42,11 +56,17 @@ impl Shared {
         self.segment.base().as_ptr().wrapping_add(offset)
     }
 
+    /// The body of a question or its answer.
+    #[inline]
+    fn question_body(&self) -> *mut Answer {
+        self.segment.base().as_ptr().wrapping_add(QUESTION + HEADER).cast()
+    }
+
     /// The body of a message, cut to the ring's end in case a neighbour has gone wrong.
     #[inline]
     fn body(&self, line: u32, len: usize) -> *mut [u8] {
         let room = (self.lines - line) as usize * LINE - HEADER;
-        std::ptr::slice_from_raw_parts_mut(self.line(line).wrapping_add(HEADER), len.min(room))
+        slice_from_raw_parts_mut(self.line(line).wrapping_add(HEADER), len.min(room))
     }
 }
 
@@ -61,6 +81,12 @@ impl Slots for Shared {
         // SAFETY: every line is aligned and inside the segment. While its first word serves as a
         // header, both ends access it atomically.
         unsafe { AtomicU64::from_ptr(self.line(line).cast()) }
+    }
+
+    #[inline]
+    fn question(&self) -> &AtomicU64 {
+        // SAFETY: the word is aligned, inside the segment, and only accessed atomically.
+        unsafe { AtomicU64::from_ptr(self.segment.base().as_ptr().add(QUESTION).cast()) }
     }
 
     #[inline]
@@ -94,10 +120,15 @@ impl Sender {
     /// Unless [`has_room`](Self::has_room).
     #[inline]
     pub fn send(&mut self, len: usize, asks: bool, fill: impl FnOnce(&mut [u8])) {
+        if asks && len <= size_of::<Answer>() && !self.is_asking() {
+            // SAFETY: the consumer has answered the last question, and looks again only after `ask`.
+            fill(unsafe { &mut (&mut *self.shared.question_body())[..len] });
+            return self.producer.ask(&self.shared, len);
+        }
         let line = self.producer.reserve(&self.shared, len).expect("the ring has room");
         // SAFETY: the consumer has freed these lines, and looks again only after `publish`.
         fill(unsafe { &mut *self.shared.body(line, len) });
-        self.producer.publish(&self.shared, line, len, asks);
+        self.producer.publish(&self.shared, line, len);
     }
 
     /// Whether an answer has yet to be taken. Nothing after its question counts as handled till then.
@@ -109,9 +140,9 @@ impl Sender {
     /// Copies the answer if it has come, and returns its length.
     #[inline]
     pub fn take_answer(&mut self, answer: &mut Answer) -> Option<usize> {
-        let (line, len) = self.producer.take_answer(&self.shared)?;
-        // SAFETY: the consumer has finished with the line, which has this much after its header.
-        *answer = unsafe { self.shared.body(line, 0).cast::<Answer>().read() };
+        let len = self.producer.take_answer(&self.shared)?;
+        // SAFETY: the consumer has finished with the line.
+        *answer = unsafe { self.shared.question_body().read() };
         Some(len.min(answer.len()))
     }
 
@@ -144,16 +175,20 @@ impl Receiver {
     #[inline]
     pub fn receive(&mut self, handle: impl FnOnce(&[u8], Option<&mut Answer>) -> usize) -> bool {
         let Some(message) = self.consumer.peek(&self.shared) else { return false };
-        let (body, mut answer) = (self.shared.body(message.line, message.len), [0; _]);
+        let mut answer = [0; _];
+        let body = match message.line {
+            Some(line) => self.shared.body(line, message.len),
+            None => slice_from_raw_parts_mut(self.shared.question_body().cast(), message.len.min(answer.len())),
+        };
         // SAFETY: the producer leaves published lines alone until `finish`.
         let bytes = unsafe { &*body };
-        if (LINE..=FETCHED_AHEAD).contains(&bytes.len()) {
-            black_box(bytes.iter().rev().step_by(LINE).fold(0, |all, byte| all | byte));
+        for line in 1..(HEADER + bytes.len().min(FETCHED_AHEAD)).div_ceil(LINE) {
+            prefetch(bytes.as_ptr().wrapping_add(line * LINE - HEADER));
         }
-        let len = handle(bytes, message.is_question.then_some(&mut answer));
-        if message.is_question && len > 0 {
-            // SAFETY: as above, and the line has this much after its header.
-            unsafe { body.cast::<Answer>().write(answer) };
+        let len = handle(bytes, message.line.is_none().then_some(&mut answer));
+        if message.line.is_none() && len > 0 {
+            // SAFETY: as above.
+            unsafe { self.shared.question_body().write(answer) };
         }
         self.consumer.finish(&self.shared, message, len);
         true

@@ -65,6 +65,16 @@ impl SpinWord {
     }
 }
 
+/// Leaves a polled cache line alone for some tens of nanoseconds.
+///
+/// A poller that does not takes the line back between its peer's load and store, and doubles the
+/// transfers. On cores that are far apart that costs a round trip a quarter more.
+#[inline(always)]
+pub fn pause_polling() {
+    std::hint::spin_loop();
+    std::hint::spin_loop();
+}
+
 /// Spins, yields or naps, by the number of the attempt. Returns whether it has come to napping.
 pub(crate) fn back_off(attempt: u64) -> bool {
     const NAPPING: u64 = 256;

@@ -68,6 +68,7 @@ fn explore<T: Default + 'static>(first: fn(&T), second: fn(&T), check: fn(&T)) {
 struct Ring {
     headers: [AtomicU64; 4],
     bodies: [Plain; 4],
+    question: (AtomicU64, Plain),
     receipt: AtomicU64,
     effect: Plain,
 }
@@ -81,6 +82,10 @@ impl Slots for Ring {
         &self.headers[line as usize]
     }
 
+    fn question(&self) -> &AtomicU64 {
+        &self.question.0
+    }
+
     fn receipt(&self) -> &AtomicU64 {
         &self.receipt
     }
@@ -92,39 +97,49 @@ fn a_ring_delivers_in_order_across_a_wrap_and_acknowledges_effects() {
 }
 
 #[test]
-fn an_answer_is_read_before_its_line_is_used_again() {
+fn a_question_keeps_its_turn_and_its_answer_is_read() {
     pass_messages::<8>();
     pass_messages::<16>();
 }
 
+/// One line, two lines, then two that do not fit before the end. A question of 16 bytes is extra.
+fn lengths<const QUESTION: usize>() -> impl Iterator<Item = usize> {
+    [8, 100, 16, 90].into_iter().filter(|&len| len != 16 || len == QUESTION)
+}
+
 /// The message of `QUESTION` bytes asks for an answer.
 fn pass_messages<const QUESTION: usize>() {
-    // One line, two lines, two that do not fit before the end, and one.
-    const LENGTHS: [usize; 4] = [8, 100, 90, 16];
     let produce = |ring: &Ring| {
         let mut producer = Producer::default();
         let take_answer = |producer: &mut Producer| {
-            if let Some((line, len)) = producer.take_answer(ring) {
-                assert_eq!((len, ring.bodies[line as usize].get()), (1, 1));
+            if let Some(len) = producer.take_answer(ring) {
+                assert_eq!((len, ring.question.1.get()), (1, 1));
             }
         };
-        for len in LENGTHS {
+        for len in lengths::<QUESTION>() {
+            if len == QUESTION {
+                ring.question.1.set(len);
+                producer.ask(ring, len);
+                continue;
+            }
             let line = until(|| (take_answer(&mut producer), producer.reserve(ring, len)).1);
             ring.bodies[line as usize].set(len);
-            producer.publish(ring, line, len, len == QUESTION);
+            producer.publish(ring, line, len);
         }
-        until(|| (take_answer(&mut producer), producer.has_finished(ring, 3).then_some(())).1);
+        let all = lengths::<QUESTION>().count() as u64;
+        until(|| (take_answer(&mut producer), producer.has_finished(ring, all).then_some(())).1);
         assert!(!producer.is_asking());
-        assert_eq!(ring.effect.get(), 16);
+        assert_eq!(ring.effect.get(), 90);
     };
     let consume = |ring: &Ring| {
         let mut consumer = Consumer::default();
-        for expected in LENGTHS {
-            let message @ Message { line, len, is_question } = until(|| consumer.peek(ring));
-            assert_eq!(is_question, len == QUESTION);
-            assert_eq!((len, ring.bodies[line as usize].get()), (expected, expected));
+        for expected in lengths::<QUESTION>() {
+            let message @ Message { line, len } = until(|| consumer.peek(ring));
+            assert_eq!(line.is_none(), len == QUESTION);
+            let body = line.map_or(&ring.question.1, |line| &ring.bodies[line as usize]);
+            assert_eq!((len, body.get()), (expected, expected));
             ring.effect.set(len);
-            is_question.then(|| ring.bodies[line as usize].set(1));
+            line.is_none().then(|| body.set(1));
             consumer.finish(ring, message, 1);
         }
         assert_eq!(consumer.peek(ring), None);

@@ -81,26 +81,6 @@ fn sink<'a>(base: *mut u8, items: &'a Items) -> Result<Sink<'a>> {
     Ok(Sink { base, shape: checked_shape(base, items)? })
 }
 
-/// The body of a call that is over if `$shortcut` gives `Some`, and otherwise jumps to `$in_full`.
-///
-/// Since that takes the call's own arguments, the shortcut has nothing to save or to set up.
-macro_rules! with_shortcut {
-    (($($argument:ident: $type:ty),*) $shortcut:expr, $in_full:expr) => {{
-        #[inline(never)]
-        extern "C" fn in_full($($argument: $type),*) -> Code {
-            $in_full
-        }
-        // SAFETY: the buffers are the program's own.
-        match unsafe { $shortcut } {
-            Some(()) => MPI_SUCCESS,
-            None => {
-                std::hint::cold_path();
-                in_full($($argument),*)
-            }
-        }
-    }};
-}
-
 /// Exports an operation and its request-based form, each with its large-count form.
 macro_rules! operation {
     ($plain:ident $plain_c:ident $request:ident $request_c:ident
@@ -108,7 +88,9 @@ macro_rules! operation {
         export! {
             fn $plain | $plain_c($($argument: $type,)* win: Win) {
                 with_shortcut!(
-                    ($($argument: $type,)* win: Win) shortcut::$function(win, $($part),*),
+                    ($($argument: $type,)* win: Win)
+                    // SAFETY: the buffers are the program's own.
+                    unsafe { shortcut::$function(win, $($part),*) },
                     on_window(CALL, win, #[inline(always)] |window| {
                         // SAFETY: the buffers are the program's own.
                         unsafe { $function(window, $($part),*) }.map(drop)
@@ -167,7 +149,8 @@ export! {
         let one = Data::new(1, datatype);
         with_shortcut!(
             (operand: *const u8, result: *mut u8, datatype: Datatype, rank: c_int, disp: isize, op: Operator, win: Win)
-            shortcut::get_accumulate(win, (operand, one), (result, one), Place { rank, disp }, one, op),
+            // SAFETY: the buffers are the program's own.
+            unsafe { shortcut::get_accumulate(win, (operand, one), (result, one), Place { rank, disp }, one, op) },
             on_window(CALL, win, #[inline(always)] |window| {
                 let op = operator(op)?;
                 let element = datatype::predefined_element(datatype, op)?;
@@ -185,7 +168,8 @@ export! {
     ) {
         with_shortcut!(
             (new: *const u8, expected: *const u8, result: *mut u8, datatype: Datatype, rank: c_int, disp: isize, win: Win)
-            shortcut::compare_and_swap(win, (new, expected), result, datatype, Place { rank, disp }),
+            // SAFETY: the buffers are the program's own.
+            unsafe { shortcut::compare_and_swap(win, (new, expected), result, datatype, Place { rank, disp }) },
             on_window(CALL, win, #[inline(always)] |window| {
                 let element = comparable(datatype::predefined_element(datatype, Op::Replace)?)?;
                 let Some(rank) = target_rank(rank)? else { return Ok(()) };

@@ -14,7 +14,7 @@ use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
 use rma_fabric::Fabric;
-use rma_shm::{Arena, Mailbox, Presence, SpinGuard, BiasedLock};
+use rma_shm::{Arena, Mailbox, Presence, pause_polling, SpinGuard, BiasedLock};
 
 pub(crate) use helper::Running;
 pub(crate) use mail::Haste;
@@ -191,10 +191,13 @@ impl Engine {
         mut done: impl FnMut(&mut State, bool) -> bool,
     ) -> bool {
         /// Rings take nanoseconds to poll, so the lock is kept for many polls.
-        const RING_POLLS: u32 = 32;
+        const RING_POLLS: u32 = 16;
         let polls = if state.board.network.is_some() || self.is_crowded() { 1 } else { RING_POLLS };
         self.presence().note_polling(true);
-        let is_done = (0..polls).any(|_| {
+        let is_done = (0..polls).any(|poll| {
+            if poll > 0 {
+                pause_polling();
+            }
             let worked = self.drive(state);
             done(state, worked)
         });

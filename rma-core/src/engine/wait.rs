@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use rma_shm::Presence;
+use rma_shm::{Presence, pause_polling};
 
 use super::{Engine, State};
 use crate::error::Result;
@@ -12,9 +12,9 @@ use crate::group::Group;
 use crate::protocol::RouteId;
 
 /// Rounds of polling before the first yield, on a core that nobody else wants.
-const SPINS: u32 = 16;
+const SPINS: u32 = 8;
 /// Looks at a word before anything else is polled: enough for a neighbour that is keeping pace.
-const LOOKS: u32 = 512;
+const LOOKS: u32 = 32;
 /// A yield that takes longer than this has let another thread run.
 const LONE_YIELD: Duration = Duration::from_micros(3);
 /// How often a waiter looks whether neighbours need waking.
@@ -66,7 +66,14 @@ impl Engine {
     #[inline]
     pub fn wait_for_word(&self, wait: &Wait, mut done: impl FnMut() -> bool) -> Result<()> {
         let looks = if self.is_crowded() { 1 } else { LOOKS };
-        if (0..looks).any(|_| done()) { Ok(()) } else { self.wait_until(wait, done) }
+        let look = |_| {
+            let is_done = done();
+            if !is_done {
+                pause_polling();
+            }
+            is_done
+        };
+        if (0..looks).any(look) { Ok(()) } else { self.wait_until(wait, done) }
     }
 
     /// Waits until `attempt`, which runs under the lock, gives a value.

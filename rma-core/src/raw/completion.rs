@@ -35,13 +35,22 @@ impl Access {
     /// Completes the operations on `rank`, and makes them visible there.
     #[inline(always)]
     pub fn flush(&self, rank: usize) -> Result<()> {
-        if self.open_link(rank).is_none_or(|link| link.is_busy()) {
+        if !self.try_flush(rank) {
             std::hint::cold_path();
             self.on_busy_lane(rank, |lane| lane.flush())?;
+            finish_stores();
         }
-        // Earlier stores must be visible before any later load.
-        fence(Ordering::SeqCst);
         Ok(())
+    }
+
+    /// [`flush`](Self::flush), if that has nothing to wait for and cannot fail. Returns whether so.
+    #[inline(always)]
+    pub fn try_flush(&self, rank: usize) -> bool {
+        let is_settled = self.open_link(rank).is_some_and(|link| !link.is_busy());
+        if is_settled {
+            finish_stores();
+        }
+        is_settled
     }
 
     /// Completes the operations on `rank` locally.
@@ -82,7 +91,7 @@ impl Access {
         self.check_in_epoch()?;
         self.catch_up()?;
         self.complete_all()?;
-        fence(Ordering::SeqCst);
+        finish_stores();
         Ok(())
     }
 
@@ -189,6 +198,12 @@ impl Access {
         };
         self.wait_request(requests[index]).map(|()| Some(index))
     }
+}
+
+/// Makes earlier stores visible before any later load.
+#[inline(always)]
+fn finish_stores() {
+    fence(Ordering::SeqCst);
 }
 
 /// Completes gets from mapped memory: no later store may tell a peer so before they have loaded.

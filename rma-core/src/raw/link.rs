@@ -220,7 +220,7 @@ impl Link {
 }
 
 impl Access {
-    #[inline]
+    #[inline(always)]
     pub(super) fn link(&self, rank: usize) -> Result<&Link> {
         match self.links.get(rank) {
             Some(link) => Ok(link),

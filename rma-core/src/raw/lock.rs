@@ -23,14 +23,14 @@ impl Window {
     /// Opens an epoch on one rank, which need make no call. Threads may lock different ranks.
     ///
     /// A thread's locks are granted in the order in which it takes them.
-    #[inline]
+    #[inline(always)]
     pub fn lock(&self, rank: usize, mode: LockMode, assert: Assert) -> Result<()> {
         let link = self.link(rank)?;
         if !self.is_idle()
             || link.open.load(Ordering::Relaxed) == Stamp::IDLE
             || self.part.hints.no_locks
         {
-            return Err(self.cannot_lock(format_args!("lock rank {rank}")));
+            return Err(self.cannot_lock(format_args!("lock rank {}", link.rank)));
         }
         self.catch_up()?;
         let checked = !assert.contains(Assert::NO_CHECK);
@@ -38,7 +38,7 @@ impl Window {
             self.part.engine().await_earlier_lock(&self.access)?;
             match &link.near {
                 Some(near) => self.acquire(link, near, mode)?,
-                None => self.lane(link, self.way(link)?).request_ordered_lock(mode),
+                None => self.request_lock(link, mode)?,
             }
         }
         link.hold.store(if checked { 1 + mode as u8 } else { 0 }, Ordering::Relaxed);
@@ -49,25 +49,38 @@ impl Window {
     }
 
     /// Ends the epoch on one rank. Its operations are then complete and visible.
-    #[inline]
+    #[inline(always)]
     pub fn unlock(&self, rank: usize) -> Result<()> {
         let link = self.link(rank)?;
         if link.open.load(Ordering::Relaxed) != Stamp::IDLE {
             return Err(
-                self.cannot(format_args!("unlock rank {rank}, which was not locked by itself"))
+                self.cannot(format_args!("unlock rank {}, which was not locked by itself", link.rank))
             );
         }
         link.open.store(0, Ordering::Relaxed);
-        let Some(near) = &link.near else {
-            return self
-                .used_lane(link)
-                .map_or(Ok(()), |lane| lane.begin_unlock().and_then(|()| lane.finish_unlock()));
-        };
-        let flushed = self.busy_lane(link).map_or(Ok(()), |lane| lane.flush());
-        match HOLDS.get(usize::from(link.hold.load(Ordering::Relaxed))) {
-            Some(&Some(mode)) => release(near, mode),
-            _ => fence(Ordering::SeqCst),
+        match &link.near {
+            Some(near) if !link.is_busy() => {
+                release_hold(link, near);
+                Ok(())
+            }
+            _ => self.unlock_after_messages(link),
         }
+    }
+
+    #[inline(never)]
+    fn request_lock(&self, link: &Link, mode: LockMode) -> Result<()> {
+        self.lane(link, self.way(link)?).request_ordered_lock(mode);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn unlock_after_messages(&self, link: &Link) -> Result<()> {
+        let lane = self.used_lane(link);
+        let Some(near) = &link.near else {
+            return lane.map_or(Ok(()), |lane| lane.begin_unlock().and_then(|()| lane.finish_unlock()));
+        };
+        let flushed = lane.map_or(Ok(()), |lane| lane.flush());
+        release_hold(link, near);
         flushed
     }
 
@@ -164,6 +177,14 @@ impl Window {
             true => Error::epoch(format!("cannot {action} in a window with the no_locks hint")),
             false => self.cannot(action),
         }
+    }
+}
+
+#[inline(always)]
+fn release_hold(link: &Link, near: &Near) {
+    match HOLDS.get(usize::from(link.hold.load(Ordering::Relaxed))) {
+        Some(&Some(mode)) => release(near, mode),
+        _ => fence(Ordering::SeqCst),
     }
 }
 
