@@ -178,7 +178,10 @@ impl Receiver {
         let mut answer = [0; _];
         let body = match message.line {
             Some(line) => self.shared.body(line, message.len),
-            None => slice_from_raw_parts_mut(self.shared.question_body().cast(), message.len.min(answer.len())),
+            None => slice_from_raw_parts_mut(
+                self.shared.question_body().cast(),
+                message.len.min(answer.len()),
+            ),
         };
         // SAFETY: the producer leaves published lines alone until `finish`.
         let bytes = unsafe { &*body };

@@ -31,7 +31,9 @@ impl<T> SpinLock<T> {
     /// Takes the lock if it is free.
     #[inline]
     pub fn try_lock(&self) -> Option<SpinGuard<'_, T>> {
-        self.word.take(0, PRIVATE).then(|| SpinGuard { value: &self.value, _held: Occupied(&self.word) })
+        self.word
+            .take(0, PRIVATE)
+            .then(|| SpinGuard { value: &self.value, _held: Occupied(&self.word) })
     }
 
     /// Takes the lock.

@@ -229,9 +229,12 @@ mod tests {
         let (stripes, pid) = (Stripes::default(), std::process::id());
         become_favourite(&stripes, pid);
         for doublings in 1..4 {
-            std::thread::scope(|scope| _ = scope.spawn(|| drop(stripes.hold(Holder::thread(pid), FIRST))));
+            std::thread::scope(|scope| {
+                _ = scope.spawn(|| drop(stripes.hold(Holder::thread(pid), FIRST)))
+            });
             let turns = std::iter::repeat_with(|| drop(stripes.hold(Holder::thread(pid), FIRST)));
-            let before = turns.take_while(|()| stripes.enter(Holder::thread(pid)).is_none()).count();
+            let before =
+                turns.take_while(|()| stripes.enter(Holder::thread(pid)).is_none()).count();
             assert_eq!(before + 1, (STREAK << doublings) as usize);
         }
     }

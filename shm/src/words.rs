@@ -124,7 +124,11 @@ impl EpochLock {
         let take =
             |word| (word & obstacles == 0).then(|| (word & !Self::WANTED) + Self::weight(mode));
         // Both pair with the Release in `unlock`. A guess that it is free saves fetching the line twice.
-        let is_free = || self.0.compare_exchange(0, Self::weight(mode), Ordering::Acquire, Ordering::Relaxed).is_ok();
+        let is_free = || {
+            self.0
+                .compare_exchange(0, Self::weight(mode), Ordering::Acquire, Ordering::Relaxed)
+                .is_ok()
+        };
         if turn == Turn::Fresh && is_free() {
             return true;
         }

@@ -45,7 +45,11 @@ pub unsafe fn fetch_bytes(dst: *mut u8, src: *const u8, len: usize) {
     const BY_VECTORS: RangeInclusive<usize> = 2049..=16 << 10;
     // SAFETY: the caller's obligations are passed on.
     unsafe {
-        if BY_VECTORS.contains(&len) { by_vectors(dst, src, len) } else { copy_bytes(dst, src, len) }
+        if BY_VECTORS.contains(&len) {
+            by_vectors(dst, src, len)
+        } else {
+            copy_bytes(dst, src, len)
+        }
     }
 }
 

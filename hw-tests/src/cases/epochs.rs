@@ -6,7 +6,7 @@ use std::time::Duration;
 use rma_core::raw::Assert;
 use rma_core::{Element, Group, Op};
 
-use crate::harness::{Case, Issue, Job, Mode, Outcome, at, case};
+use crate::harness::{Case, Flavor, Issue, Job, Mode, Outcome, at, case};
 
 pub(super) const CASES: &[Case] = &[
     case!(fences_separate_rounds),
@@ -15,6 +15,8 @@ pub(super) const CASES: &[Case] = &[
     case!(assertions_keep_results),
     case!(an_early_post_is_kept).ranks(3),
     case!(posts_match_their_epochs).ranks(2),
+    case!(nothing_reaches_a_target_before_its_post).ranks(2),
+    case!(a_region_is_attached_just_before_the_post).on(Flavor::DYNAMIC).ranks(2),
     case!(empty_groups),
     case!(test_polls_for_the_end).ranks(2),
     case!(everyone_adds_to_one_double),
@@ -153,6 +155,64 @@ fn posts_match_their_epochs(job: &Job) -> Outcome {
             window.start_ranks(&[0], Assert::empty())?;
             window.put(value, at(0, 0))?;
             window.complete()?;
+        }
+    }
+    window.free()
+}
+
+/// The origin is epochs ahead, with operations that can wait at the target and some that cannot.
+fn nothing_reaches_a_target_before_its_post(job: &Job) -> Outcome {
+    const SIZES: [usize; 6] = [8, 8, 4 << 10, 256 << 10, 8, 8];
+    let (window, target) = (job.window(16 + (256 << 10))?, job.last());
+    let (one, seen) = (window.buffer(&[1_u64]), window.zeroed(8));
+    for (round, size) in (1_u8..).zip(SIZES) {
+        if job.rank == 0 {
+            window.start_ranks(&[target], Assert::empty())?;
+            window.accumulate(one, at(target, 0), Op::Sum, Element::U64)?;
+            window.put(window.buffer(&vec![round; size]), at(target, 16))?;
+            if round % 2 == 0 {
+                window.get(seen, at(target, 8))?;
+            }
+            window.complete()?;
+            job.check_eq("the value got", seen.load(0), u64::from(round - round % 2));
+        } else if job.rank == target {
+            window.local().fill(0);
+            sleep(PAUSE);
+            window.sync()?;
+            job.check(window.local().read::<u64>().iter().all(|&word| word == 0), "no early byte");
+            window.local().write(&[10, u64::from(round)]);
+            window.post_ranks(&[0], Assert::empty())?;
+            window.wait()?;
+            job.check_eq("the sum", window.local().load(0), 11_u64);
+            job.check_all(
+                "the bytes put",
+                &window.local().bytes(16..16 + size).read(),
+                &vec![round; size],
+            );
+        }
+    }
+    window.free()
+}
+
+/// The origin knows a shorter region at the same address, and then none.
+fn a_region_is_attached_just_before_the_post(job: &Job) -> Outcome {
+    let (window, target) = (job.window(32)?, job.last());
+    let base = window.local().base();
+    for (round, (attached, written)) in
+        [(0..8, 0..8), (0..16, 0..16), (16..32, 24..32)].into_iter().enumerate()
+    {
+        let data = vec![1 + round as u8; written.len()];
+        if job.rank == 0 {
+            window.start_ranks(&[target], Assert::empty())?;
+            window.put(window.buffer(&data), at(target, written.start))?;
+            window.complete()?;
+        } else if job.rank == target {
+            sleep(PAUSE);
+            window.detach(base)?;
+            window.attach(window.local().bytes(attached))?;
+            window.post_ranks(&[0], Assert::empty())?;
+            window.wait()?;
+            job.check_all("the bytes put", &window.local().bytes(written).read(), &data);
         }
     }
     window.free()

@@ -2,6 +2,7 @@
 
 mod atomicity;
 mod bad_input;
+mod bursts;
 mod children;
 mod dynamic;
 mod epochs;
@@ -28,6 +29,7 @@ pub(crate) const GROUPS: &[(&str, &[Case])] = &[
     ("epochs", epochs::CASES),
     ("locks", locks::CASES),
     ("atomicity", atomicity::CASES),
+    ("bursts", bursts::CASES),
     ("requests", requests::CASES),
     ("notification", notification::CASES),
     ("dynamic", dynamic::CASES),

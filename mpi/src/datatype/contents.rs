@@ -152,6 +152,15 @@ impl<'a> Arguments<'a> {
             .chain(integers.iter().map(|&count| count as usize))
     }
 
+    /// Takes the next lengths.
+    #[inline(always)]
+    pub fn fill(&mut self, counts: &mut [usize]) {
+        self.counts(counts.len()).enumerate().for_each(
+            #[inline(always)]
+            |(index, count)| counts[index] = count,
+        );
+    }
+
     /// The next length.
     #[inline]
     pub fn count(&mut self) -> usize {

@@ -12,32 +12,40 @@ use crate::host::*;
 
 /// Everything that operations need to know of a datatype.
 pub struct Decoded {
-    layout: Layout,
-    /// For types made of pairs such as `MPI_DOUBLE_INT`: the layout of whole C structs.
-    padded: Option<Box<Layout>>,
+    /// Without and with padding.
+    layouts: [Layout; 2],
     content: Content,
 }
 
 impl Decoded {
-    pub const EMPTY: Self =
-        Self { layout: Layout::contiguous(0), padded: None, content: Content::Nothing };
-
-    #[inline]
-    pub fn fill(&mut self, datatype: Datatype) -> Result<()> {
-        let mut decoder = Decoder { padded: false, has_padding: false };
-        self.content = decoder.decode(datatype, &mut self.layout)?;
-        if decoder.has_padding {
-            decoder.padded = true;
-            decoder.decode(datatype, self.padded.insert(Box::new(Layout::contiguous(0))))?;
+    /// Keeps what [`decode`] has given for one value of `padded`, and adds that for the other.
+    #[cold]
+    pub fn new(
+        datatype: Datatype,
+        (layout, padded): (&Layout, bool),
+        content: Content,
+        has_padding: bool,
+    ) -> Result<Box<Self>> {
+        let mut layouts = [layout.clone(), layout.clone()];
+        if has_padding {
+            decode(datatype, !padded, &mut layouts[usize::from(!padded)])?;
         }
-        Ok(())
+        Ok(Box::new(Self { layouts, content }))
     }
 
     #[inline]
     pub fn copy_to(&self, layout: &mut Layout, padded: bool) -> Content {
-        layout.clone_from(self.padded.as_deref().filter(|_| padded).unwrap_or(&self.layout));
+        layout.clone_from(&self.layouts[usize::from(padded)]);
         self.content
     }
+}
+
+/// Fills in a datatype's layout, and says whether it has pairs with padding, such as
+/// `MPI_DOUBLE_INT`. Their layout is that of whole C structs if `padded`.
+#[inline]
+pub fn decode(datatype: Datatype, padded: bool, layout: &mut Layout) -> Result<(Content, bool)> {
+    let mut decoder = Decoder { padded, has_padding: false };
+    decoder.decode(datatype, layout).map(|content| (content, decoder.has_padding))
 }
 
 /// Builds each layout in one place. Some programs make a datatype for every operation, and returning
@@ -133,8 +141,8 @@ fn construct(combiner: c_int, layout: &mut Layout, mut arguments: Arguments) -> 
         }
         MPI_COMBINER_SUBARRAY => {
             let n = arguments.integers(1)[0] as usize;
-            let mut counts = List::new();
-            arguments.counts(3 * n).for_each(|count| counts.push(count));
+            let mut counts = List::from_elem(0, 3 * n);
+            arguments.fill(&mut counts);
             let order = if arguments.integers(1)[0] == MPI_ORDER_C {
                 Order::RowMajor
             } else {

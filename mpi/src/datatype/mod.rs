@@ -10,7 +10,7 @@ use foldhash::fast::FixedState;
 pub use predefined::{glance_at_operator, operator, predefined_element, register_operators};
 use rma_core::{Element, Layout, Op, Shape};
 
-use self::decode::Decoded;
+use self::decode::{Decoded, decode};
 use crate::error::{Result, fail};
 use crate::export::InOut;
 use crate::guarded::Guarded;
@@ -21,7 +21,7 @@ use crate::host::*;
 ///
 /// Hosts give one handle to several owners, any of whom may free theirs while another thread uses
 /// the type, so this map has a lock and hands out copies of its layouts.
-static DECODED: Guarded<HashMap<Datatype, Decoded, FixedState>> =
+static DECODED: Guarded<HashMap<Datatype, Option<Box<Decoded>>, FixedState>> =
     Guarded::new(HashMap::with_hasher(FixedState::with_seed(0)));
 
 export! {
@@ -136,14 +136,21 @@ impl Data {
             Ok(count) => count,
             Err(_) => fail!(MPI_ERR_COUNT, "the count {count} is negative"),
         };
-        let mut copy = |decoded: &Decoded| decoded.copy_to(layout, padded);
-        let content = match DECODED.with(|known| known.get(&datatype).map(&mut copy)) {
+        let mut is_known = false;
+        let kept = DECODED.with(|known| {
+            let entry = known.get(&datatype).inspect(|_| is_known = true)?;
+            Some(entry.as_ref()?.copy_to(layout, padded))
+        });
+        let content = match kept {
             Some(content) => content,
             None => {
                 // Decoding frees handles, which can run the program's callbacks: no lock may be held.
-                let mut decoded = Decoded::EMPTY;
-                decoded.fill(datatype)?;
-                let content = copy(&decoded);
+                let (content, has_padding) = decode(datatype, padded, layout)?;
+                // Some programs make a strided type for each operation, so one is kept only when it returns.
+                let is_kept = is_known || Shape::Layout(layout).as_run().is_none();
+                let decoded = is_kept
+                    .then(|| Decoded::new(datatype, (layout, padded), content, has_padding))
+                    .transpose()?;
                 DECODED.with(|known| _ = known.insert(datatype, decoded));
                 content
             }

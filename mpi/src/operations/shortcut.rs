@@ -29,7 +29,13 @@ fn reach(
 }
 
 #[inline(always)]
-pub unsafe fn put(win: Win, from: *const u8, origin: Data, place: Place, target: Data) -> Option<()> {
+pub unsafe fn put(
+    win: Win,
+    from: *const u8,
+    origin: Data,
+    place: Place,
+    target: Data,
+) -> Option<()> {
     // SAFETY: the buffer is as long as the target's bytes.
     reach(win, (from, origin), place, target).map(|(bytes, _)| unsafe { bytes.put(from) })
 }

@@ -15,7 +15,13 @@ pub(crate) enum Haste {
 
 impl Engine {
     /// Sends a letter behind whatever has been batched for that process.
-    pub fn send_letter(&self, wait: &Wait, (process, topic): (u32, u64), letter: &[u8], haste: Haste) -> Result<()> {
+    pub fn send_letter(
+        &self,
+        wait: &Wait,
+        (process, topic): (u32, u64),
+        letter: &[u8],
+        haste: Haste,
+    ) -> Result<()> {
         let header = Header { at: topic, ticket: letter.len() as u64, ..Header::new(Kind::Letter) };
         let mut rest = letter;
         self.wait_for(wait, |state| {
@@ -35,7 +41,11 @@ impl Engine {
                 }
                 let send = |board: &mut Switchboard| _ = header.send_with(board, channel, part);
                 // The addressee polls when it wants the letter.
-                if is_held { send(board) } else { board.send_quietly(channel, send) }
+                if is_held {
+                    send(board)
+                } else {
+                    board.send_quietly(channel, send)
+                }
                 rest = later;
                 if rest.is_empty() {
                     self.keep_ticking(state);

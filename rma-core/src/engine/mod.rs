@@ -14,7 +14,7 @@ use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
 use rma_fabric::Fabric;
-use rma_shm::{Arena, Mailbox, Presence, pause_polling, SpinGuard, BiasedLock};
+use rma_shm::{Arena, BiasedLock, Mailbox, Presence, SpinGuard, pause_polling};
 
 pub(crate) use helper::Running;
 pub(crate) use mail::Haste;
@@ -128,7 +128,11 @@ impl Engine {
     /// # Safety
     /// As [`Series::add`].
     #[inline(always)]
-    pub unsafe fn add_or_lock(&self, route: RouteId, block: Block) -> ControlFlow<u64, SpinGuard<'_, State>> {
+    pub unsafe fn add_or_lock(
+        &self,
+        route: RouteId,
+        block: Block,
+    ) -> ControlFlow<u64, SpinGuard<'_, State>> {
         let mut state = self.state.lock_often();
         // SAFETY: the caller's obligation is passed on.
         match unsafe { state.series.add(route, block) } {

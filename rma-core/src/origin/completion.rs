@@ -49,7 +49,9 @@ impl Route {
     /// Sends the batch, for a caller that is about to wait for it.
     #[inline]
     fn hurry(&self, board: &mut Switchboard) {
-        if board.channel(self.channel).has_unsent() && HEADER + self.reply_bytes <= size_of::<Answer>() {
+        if board.channel(self.channel).has_unsent()
+            && HEADER + self.reply_bytes <= size_of::<Answer>()
+        {
             board.expect_wait(self.channel);
         }
         board.pump(self.channel);
@@ -197,7 +199,8 @@ impl Lane<'_> {
     #[inline]
     pub fn signal(&self, kind: Kind, size: u32, at: u64, body: &[u8]) -> Result<()> {
         self.in_order(|route, board| {
-            route.updated = Header { size, at, ..route.header(kind) }.send_with(board, route.channel, body);
+            route.updated =
+                Header { size, at, ..route.header(kind) }.send_with(board, route.channel, body);
             if kind == Kind::Complete {
                 route.ordered = route.updated;
             }

@@ -155,7 +155,10 @@ impl Lane<'_> {
             return None;
         }
         let len = HEADER + body_len;
-        if !self.has_room(route) || len > route.room_to_defer(table.chunk_size) || !board.is_ready(channel, len, alone) {
+        if !self.has_room(route)
+            || len > route.room_to_defer(table.chunk_size)
+            || !board.is_ready(channel, len, alone)
+        {
             return None;
         }
         route.defer(len);

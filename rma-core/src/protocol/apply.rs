@@ -124,7 +124,13 @@ impl Site<'_> {
     /// # Safety
     /// As [`Action::update`], and the result is valid if the action fetches.
     #[inline(always)]
-    unsafe fn fetch_and_update(self, action: Action, operand: *const u8, result: *mut u8, len: usize) {
+    unsafe fn fetch_and_update(
+        self,
+        action: Action,
+        operand: *const u8,
+        result: *mut u8,
+        len: usize,
+    ) {
         // SAFETY: the caller's obligations are passed on.
         unsafe {
             match (action.fetches(), self.replies) {
@@ -177,7 +183,9 @@ impl Site<'_> {
                     return false;
                 }
                 self.apply_word(action, operand, result);
-            } else if len <= TURN && let Some(_inside) = self.stripes.enter(self.holder) {
+            } else if len <= TURN
+                && let Some(_inside) = self.stripes.enter(self.holder)
+            {
                 self.fetch_and_update(action, operand, result, len);
             } else {
                 return false;
@@ -303,8 +311,7 @@ impl Site<'_> {
     /// Whether a shape is short enough for one turn, and spans no more locks than it has blocks.
     #[inline]
     fn is_worth_locking_whole(&self, shape: Shape) -> bool {
-        shape.size() <= TURN
-            && self.stripes_of(shape.span()).count() <= shape.block_count()
+        shape.size() <= TURN && self.stripes_of(shape.span()).count() <= shape.block_count()
     }
 
     /// Carries out an action other than compare-and-swap on `runs`.

@@ -87,7 +87,9 @@ impl Exposure {
         }
         let waiter = self.waiters.iter_mut().find(|waiter| waiter.origin == origin);
         let deferred = waiter.map(|waiter| &mut waiter.deferred).or(self.early.get_mut(&origin));
-        deferred.map(|deferred| [bytes_of(&header), body].map(|part| deferred.extend_from_slice(part))).is_some()
+        deferred
+            .map(|deferred| [bytes_of(&header), body].map(|part| deferred.extend_from_slice(part)))
+            .is_some()
     }
 
     pub(super) fn on_start(&mut self, origin: ChannelId, epoch: u64) {
@@ -210,7 +212,13 @@ impl Exposures {
 
     /// Opens exposure epoch number `epoch` to an origin. Returns whether it was waiting for that.
     #[inline]
-    pub fn post(&mut self, board: &mut Switchboard, origin: ChannelId, slot: u32, epoch: u64) -> bool {
+    pub fn post(
+        &mut self,
+        board: &mut Switchboard,
+        origin: ChannelId,
+        slot: u32,
+        epoch: u64,
+    ) -> bool {
         let window = self.get(slot);
         window.posts.insert(origin, epoch);
         let deferred = window.early.remove(&origin);

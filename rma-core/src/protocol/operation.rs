@@ -96,7 +96,11 @@ impl Comparison {
             copy_bytes(to.add(len), expected, len);
         };
         // With a constant length, loads of the result do not have to wait for the stores.
-        if len == 8 { fill(8) } else { fill(len.min(16)) }
+        if len == 8 {
+            fill(8)
+        } else {
+            fill(len.min(16))
+        }
         Self(both)
     }
 

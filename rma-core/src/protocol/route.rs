@@ -162,7 +162,12 @@ impl Route {
 
     /// Accounts for an operation's record, and returns its pending entry, or 0.
     #[inline(always)]
-    pub fn note_sent(&mut self, action: Action, mark: Mark, reply: impl FnOnce() -> Pending) -> u64 {
+    pub fn note_sent(
+        &mut self,
+        action: Action,
+        mark: Mark,
+        reply: impl FnOnce() -> Pending,
+    ) -> u64 {
         // A reply is its own acknowledgement.
         if action.fetches() {
             return self.push(reply(), true);

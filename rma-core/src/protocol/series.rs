@@ -96,10 +96,13 @@ impl Series {
         if !suits || end > self.limit {
             return None;
         }
-        let (place, operand) = self.body.get_mut(self.len..end)?.split_first_chunk_mut::<PLACE>()?;
+        let (place, operand) =
+            self.body.get_mut(self.len..end)?.split_first_chunk_mut::<PLACE>()?;
         *place = (block.at as u64).to_ne_bytes();
         // SAFETY: the source holds the whole operand.
-        unsafe { copy_bytes(operand.as_mut_ptr(), block.from, block.action.operand_len(block.size)) };
+        unsafe {
+            copy_bytes(operand.as_mut_ptr(), block.from, block.action.operand_len(block.size))
+        };
         self.len = end;
         if !block.action.fetches() {
             return Some(0);
@@ -110,7 +113,11 @@ impl Series {
 
     /// Batches what has been added, and returns how many operations and bytes that was.
     #[inline(always)]
-    pub fn close(&mut self, routes: &mut Routes, board: &mut Switchboard) -> Option<(usize, usize)> {
+    pub fn close(
+        &mut self,
+        routes: &mut Routes,
+        board: &mut Switchboard,
+    ) -> Option<(usize, usize)> {
         let closed = (self.len > 0).then(|| self.send(routes, board)).flatten();
         self.model = None;
         closed
@@ -125,7 +132,8 @@ impl Series {
         let header = Header { kind: header.kind.series()?, ..header };
         route.defer(HEADER + body.len());
         let mark = header.send_with(board, route.channel, body);
-        let reply = || Pending::Reply { base: to.wrapping_add(size), layout: None, len: count * size };
+        let reply =
+            || Pending::Reply { base: to.wrapping_add(size), layout: None, len: count * size };
         route.note_sent(action, mark, reply);
         Some((count, count * size))
     }

@@ -79,13 +79,20 @@ impl Exposures {
     }
 
     #[inline(never)]
-    fn serve_series(&mut self, board: &mut Switchboard, origin: ChannelId, record: Record) -> Option<()> {
+    fn serve_series(
+        &mut self,
+        board: &mut Switchboard,
+        origin: ChannelId,
+        record: Record,
+    ) -> Option<()> {
         // Each action is compiled for itself, and so is the common size of one word.
         let to = (board, origin);
         match (Action::from_header(&record.header)?, record.header.size as usize) {
             (Action::Put, 8) => self.operate_in_series(to, record, Action::Put, 8),
             (Action::Get, 8) => self.operate_in_series(to, record, Action::Get, 8),
-            (Action::Accumulate(how), 8) => self.operate_in_series(to, record, Action::Accumulate(how), 8),
+            (Action::Accumulate(how), 8) => {
+                self.operate_in_series(to, record, Action::Accumulate(how), 8)
+            }
             (action, size) => self.operate_in_series(to, record, action, size),
         }
     }
@@ -110,13 +117,16 @@ impl Exposures {
             let (place, operand) = item.split_at(PLACE);
             (base.wrapping_add(pod_read_unaligned::<u64>(place) as usize), operand)
         });
-        if !is_whole || !items.clone().all(|(address, _)| window.admits(action, words, address, size)) {
+        if !is_whole
+            || !items.clone().all(|(address, _)| window.admits(action, words, address, size))
+        {
             return None;
         }
         let (stripes, fetched) = (self.presence.stripes(), items.len() * size);
         let apply_all = move |results: *mut u8| {
             for (index, (address, operand)) in items.enumerate() {
-                let (site, result) = (own_site(address, stripes, holder, words), results.wrapping_add(index * size));
+                let (site, result) =
+                    (own_site(address, stripes, holder, words), results.wrapping_add(index * size));
                 // SAFETY: the window admits each item, and there are results if the action fetches.
                 unsafe { site.apply_bytes(action, operand.as_ptr(), result, size) };
             }
@@ -125,7 +135,9 @@ impl Exposures {
             apply_all(std::ptr::null_mut());
         } else if fetched <= board.channel(origin).chunk_size {
             let reply = Header { ticket, ..Header::new(Kind::Reply) };
-            reply.send_filled((board, origin), fetched, false, |results| apply_all(results.as_mut_ptr()));
+            reply.send_filled((board, origin), fetched, false, |results| {
+                apply_all(results.as_mut_ptr())
+            });
         } else {
             return None;
         }
@@ -222,9 +234,7 @@ fn read_runs(bytes: &[u8]) -> impl Iterator<Item = Run> {
 /// Whether a block of `len` bytes, whose address or stride has `bits`, suits an action.
 #[inline(always)]
 fn suits(action: Action, words: bool, bits: usize, len: usize) -> bool {
-    len != 0
-        && action.is_whole(len)
-        && (!words || (action.is_on_words() && bits.is_multiple_of(8)))
+    len != 0 && action.is_whole(len) && (!words || (action.is_on_words() && bits.is_multiple_of(8)))
 }
 
 impl Exposure {

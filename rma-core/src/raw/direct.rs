@@ -5,7 +5,7 @@ use rma_data::{Element, Op, Reduction};
 use super::link::Link;
 use super::part::Traits;
 use super::{Access, Flavor};
-use crate::protocol::{Action, Comparison, Site};
+use crate::protocol::{Action, Comparison};
 
 /// Bytes of a rank's window that this process can load and store.
 ///
@@ -17,7 +17,8 @@ use crate::protocol::{Action, Comparison, Site};
 /// Each method needs the epoch to be open still, and its buffers to be as long as these bytes.
 #[derive(Clone, Copy)]
 pub struct Direct<'a> {
-    site: Site<'a>,
+    link: &'a Link,
+    at: usize,
     len: usize,
 }
 
@@ -43,7 +44,7 @@ impl Link {
         // A signed product takes fewer registers. A negative one is out of range.
         let at = disp.cast_signed().checked_mul(self.inline_unit)?.cast_unsigned();
         let fits = len != 0 && len <= self.inline_size.checked_sub(at)?;
-        fits.then(|| Direct { site: self.inline_site(at), len })
+        fits.then_some(Direct { link: self, at, len })
     }
 }
 
@@ -123,9 +124,14 @@ impl Direct<'_> {
     /// # Safety
     /// As [`apply`](Self::apply).
     #[inline(always)]
-    unsafe fn apply_as_favourite(self, action: Action, operand: *const u8, result: *mut u8) -> bool {
+    unsafe fn apply_as_favourite(
+        self,
+        action: Action,
+        operand: *const u8,
+        result: *mut u8,
+    ) -> bool {
         // SAFETY: the caller's obligation is passed on.
-        !self.site.words && unsafe { self.apply(action, operand, result) }
+        !self.link.word_atomics && unsafe { self.apply(action, operand, result) }
     }
 
     /// # Safety
@@ -134,7 +140,7 @@ impl Direct<'_> {
     pub(super) unsafe fn apply(self, action: Action, operand: *const u8, result: *mut u8) -> bool {
         /// One word is so common that it gets code of its own.
         const WORD: usize = 8;
-        let site = Site { words: self.site.words && action.is_on_words(), ..self.site };
+        let site = self.link.inline_site(self.at, self.link.word_atomics && action.is_on_words());
         // SAFETY: the site lies in the window, and the caller vouches for the buffers.
         unsafe {
             match self.len {

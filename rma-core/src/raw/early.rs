@@ -9,6 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rma_data::{Run, Shape};
 
+use super::completion::all;
 use super::link::{Link, Near};
 use super::{Access, Flavor};
 use crate::error::Result;
@@ -48,8 +49,10 @@ impl Access {
     /// Whether operations on a link may be issued before its post.
     #[inline]
     pub(super) fn may_run_ahead(&self, link: &Link) -> bool {
-        let takes_messages =
-            link.near.as_ref().is_none_or(|near| near.mapped.is_none() && self.part.flavor != Flavor::Dynamic);
+        let takes_messages = link
+            .near
+            .as_ref()
+            .is_none_or(|near| near.mapped.is_none() && self.part.flavor != Flavor::Dynamic);
         takes_messages && !self.word_atomics && link.used_way().is_some()
     }
 
@@ -75,7 +78,8 @@ impl Access {
         // The first operation does not look for the post, since that takes as long as waiting.
         if len > way.table.chunk_size - account.ahead
             || shape.size() >= way.table.rdma_threshold
-            || (account.ahead > 0 && link.near.as_ref().is_some_and(|near| self.has_posted(near, epoch)))
+            || (account.ahead > 0
+                && link.near.as_ref().is_some_and(|near| self.has_posted(near, epoch)))
         {
             return false;
         }
@@ -99,9 +103,13 @@ impl Access {
     /// Waits until a link's target has posted as often as this rank has started.
     #[inline]
     pub(super) fn await_post(&self, link: &Link) -> Result<()> {
-        let (call, epoch) = (self.collective("a post", POSTED), link.starts.load(Ordering::Relaxed));
+        let (call, epoch) =
+            (self.collective("a post", POSTED), link.starts.load(Ordering::Relaxed));
         if let Some(near) = &link.near {
-            return self.part.engine().wait_for_word(&call.wait(link.rank), || self.has_posted(near, epoch));
+            return self
+                .part
+                .engine()
+                .wait_for_word(&call.wait(link.rank), || self.has_posted(near, epoch));
         }
         let mut account = link.awaited.lock();
         while account.received < epoch {
@@ -119,10 +127,13 @@ impl Access {
 
     #[inline(never)]
     fn await_early_posts(&self) -> Result<()> {
-        self.listed(&self.targets).filter(|link| self.may_run_ahead(link)).try_for_each(|link| {
-            self.await_post(link).map(|()| link.awaited.lock().ahead = 0)
-        })?;
+        let early = self.listed(&self.targets).filter(|link| self.may_run_ahead(link));
+        let awaited = all(early.map(|link| {
+            let posted = self.await_post(link);
+            link.awaited.lock().ahead = 0;
+            posted
+        }));
         self.is_ahead.store(false, Ordering::Relaxed);
-        Ok(())
+        awaited
     }
 }

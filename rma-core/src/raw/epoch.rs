@@ -110,7 +110,11 @@ impl Access {
     #[inline(always)]
     pub(super) fn admit_operation(&self, rank: usize, shape: Shape) -> Result<&Link> {
         match self.links.get(rank) {
-            Some(link) if self.is_open(link) || (self.is_early(link) && self.admit_early(link, shape)) => Ok(link),
+            Some(link)
+                if self.is_open(link) || (self.is_early(link) && self.admit_early(link, shape)) =>
+            {
+                Ok(link)
+            }
             _ => self.admit_first(rank),
         }
     }
@@ -139,7 +143,9 @@ impl Access {
     pub(super) fn admitted(&self, rank: usize) -> Result<Option<&Link>> {
         self.team().process(rank)?;
         match self.open_link(rank) {
-            None if self.links.get(rank).is_some_and(|link| self.is_early(link)) => self.admit(rank).map(Some),
+            None if self.links.get(rank).is_some_and(|link| self.is_early(link)) => {
+                self.admit(rank).map(Some)
+            }
             None if matches!(self.stamp.mode(), Mode::Idle | Mode::Started) => {
                 Err(self.shut_out(rank))
             }

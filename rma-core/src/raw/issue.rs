@@ -123,9 +123,7 @@ impl Access {
             && !(words && self.part.traits.contains(Traits::FABRIC_ATOMICS))
         {
             // SAFETY: the caller vouches for all three shapes, and words are aligned.
-            unsafe {
-                link.site(base.wrapping_add(spot.offset), address, words).apply(operation)
-            };
+            unsafe { link.site(base.wrapping_add(spot.offset), address, words).apply(operation) };
             if self.part.engine().settings().stats {
                 self.count(if words { Protocol::Atomic } else { Protocol::Direct }, size);
             }

@@ -33,7 +33,7 @@ pub(super) struct Link {
     stripes: NonNull<Stripes>,
     pid: u32,
     /// Whether accumulates on words take atomic instructions.
-    word_atomics: bool,
+    pub word_atomics: bool,
     busy: AtomicBool,
     /// How this rank holds the target's lock.
     pub hold: AtomicU8,
@@ -168,7 +168,8 @@ impl Link {
         let mapped = near.as_ref().and_then(|near| near.mapped);
         let needs_more =
             part.engine().settings().stats || part.traits.contains(Traits::FABRIC_ATOMICS);
-        let inline_unit = isize::try_from(disp_unit).ok().filter(|_| mapped.is_some() && !needs_more);
+        let inline_unit =
+            isize::try_from(disp_unit).ok().filter(|_| mapped.is_some() && !needs_more);
         let presence = near.as_ref().map_or(part.engine().presence(), |near| &near.presence);
         Ok(Self {
             open: AtomicU64::new(0),
@@ -209,13 +210,14 @@ impl Link {
     #[inline(always)]
     pub fn site(&self, base: *mut u8, owner: usize, words: bool) -> Site<'_> {
         // SAFETY: the presence is kept by `near`, or by the engine that the window keeps.
-        Site { base, owner, stripes: unsafe { self.stripes.as_ref() }, holder: Holder::thread(self.pid), words, replies: false }
+        let stripes = unsafe { self.stripes.as_ref() };
+        Site { base, owner, stripes, holder: Holder::thread(self.pid), words, replies: false }
     }
 
     /// Byte `at` of the first [`inline_size`](Self::inline_size).
     #[inline(always)]
-    pub fn inline_site(&self, at: usize) -> Site<'_> {
-        self.site(self.base.wrapping_add(at), self.owner.wrapping_add(at), self.word_atomics)
+    pub fn inline_site(&self, at: usize, words: bool) -> Site<'_> {
+        self.site(self.base.wrapping_add(at), self.owner.wrapping_add(at), words)
     }
 }
 

@@ -53,9 +53,10 @@ impl Window {
     pub fn unlock(&self, rank: usize) -> Result<()> {
         let link = self.link(rank)?;
         if link.open.load(Ordering::Relaxed) != Stamp::IDLE {
-            return Err(
-                self.cannot(format_args!("unlock rank {}, which was not locked by itself", link.rank))
-            );
+            return Err(self.cannot(format_args!(
+                "unlock rank {}, which was not locked by itself",
+                link.rank
+            )));
         }
         link.open.store(0, Ordering::Relaxed);
         match &link.near {
@@ -77,7 +78,8 @@ impl Window {
     fn unlock_after_messages(&self, link: &Link) -> Result<()> {
         let lane = self.used_lane(link);
         let Some(near) = &link.near else {
-            return lane.map_or(Ok(()), |lane| lane.begin_unlock().and_then(|()| lane.finish_unlock()));
+            return lane
+                .map_or(Ok(()), |lane| lane.begin_unlock().and_then(|()| lane.finish_unlock()));
         };
         let flushed = lane.map_or(Ok(()), |lane| lane.flush());
         release_hold(link, near);

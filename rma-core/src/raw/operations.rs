@@ -193,7 +193,9 @@ impl Access {
             let block = Block { action: action(), words: false, at, size, from, to };
             // SAFETY: the caller vouches for the buffers.
             let entry = unsafe {
-                if matches!(action(), Action::Put) && size.wrapping_sub(1) < link.inject_size.load(Ordering::Relaxed) {
+                if matches!(action(), Action::Put)
+                    && size.wrapping_sub(1) < link.inject_size.load(Ordering::Relaxed)
+                {
                     self.inject(link, way, slice::from_raw_parts(from, size), at)
                 } else {
                     way.engine.add_to_series(way.route, block)

@@ -65,7 +65,8 @@ impl Window {
     fn tell_post(&self, link: &Link, assert: Assert) -> Result<()> {
         let (engine, epoch) = (self.part.engine(), advance(&link.posts));
         let Description { slot, memory, .. } = &self.part.description;
-        let may_be_ahead = link.near.as_ref().is_none_or(|near| near.neighbour.is_some() && !memory.is_mappable());
+        let may_be_ahead =
+            link.near.as_ref().is_none_or(|near| near.neighbour.is_some() && !memory.is_mappable());
         if may_be_ahead {
             // Whoever hears of the post takes it that nothing of theirs is waiting any more.
             engine.expose_to(self.team().process(link.rank)?, *slot, epoch)?;
@@ -80,7 +81,11 @@ impl Window {
                 Ok(())
             }
             None if assert.contains(Assert::NO_CHECK) => Ok(()),
-            None => self.collective("room to post", POSTED).send_with(link.rank, &[], Haste::WithNextMessage),
+            None => self.collective("room to post", POSTED).send_with(
+                link.rank,
+                &[],
+                Haste::WithNextMessage,
+            ),
         }
     }
 
@@ -96,7 +101,11 @@ impl Window {
         let is_checked = !assert.contains(Assert::NO_CHECK);
         let enrolled = self.enrol(&self.targets, targets, |link| {
             let was_enrolled = self.is_open(link) || self.is_early(link);
-            if is_checked && self.may_run_ahead(link) { self.run_ahead(link) } else { self.open(link) }
+            if is_checked && self.may_run_ahead(link) {
+                self.run_ahead(link)
+            } else {
+                self.open(link)
+            }
             was_enrolled
         });
         let await_post = |link: &Link| {
@@ -134,7 +143,10 @@ impl Window {
                 near.presence.wake();
                 Ok(())
             }
-            (Some(_), Some(lane)) => { let posts = link.posts.load(Ordering::Relaxed); lane.signal(Kind::Complete, position as u32, epoch, &posts.to_ne_bytes()) }
+            (Some(_), Some(lane)) => {
+                let posts = link.posts.load(Ordering::Relaxed);
+                lane.signal(Kind::Complete, position as u32, epoch, &posts.to_ne_bytes())
+            }
             (None, lane) => {
                 lane.map_or(Ok(()), |lane| lane.order())?;
                 self.collective("room to complete", COMPLETED).send(link.rank, &[])

@@ -21,8 +21,7 @@ pub(super) struct Roster {
 impl Roster {
     #[inline]
     fn push(&self, rank: usize, team_size: usize) {
-        let ranks =
-            self.ranks.get_or_init(|| zeroed_slice_box(team_size));
+        let ranks = self.ranks.get_or_init(|| zeroed_slice_box(team_size));
         let len = self.len.load(Ordering::Relaxed);
         ranks[len].store(rank as u32, Ordering::Relaxed);
         self.len.store(len + 1, Ordering::Relaxed);

@@ -132,8 +132,10 @@ impl Window {
     }
 
     fn close(&self) -> Result<()> {
-        let quiet =
-            self.check_unused().and_then(|()| self.catch_up()).and_then(|()| self.for_each_lane(|lane| lane.flush_for_good()));
+        let quiet = self
+            .check_unused()
+            .and_then(|()| self.catch_up())
+            .and_then(|()| self.for_each_lane(|lane| lane.flush_for_good()));
         self.collective("the freeing of the window", 0).agree(quiet)?;
         self.part.holdings.in_reach.store(false, Ordering::Relaxed);
         Ok(())

@@ -163,7 +163,7 @@ fn number(rng: &mut Rng) -> usize {
 
 /// A record whose lengths mostly agree, so that it gets as far as the checks of its bounds.
 fn record(rng: &mut Rng, pages: &Pages, ticket: u64) -> Vec<u8> {
-    let kind = if rng.bool() { rng.u8(..=Kind::CompareSwap as u8) } else { rng.u8(..24) };
+    let kind = if rng.bool() { rng.u8(..=Kind::Accumulates as u8) } else { rng.u8(..28) };
     let run = |_| {
         let [offset, stride, len, count] = [(); 4].map(|()| number(rng));
         let count = if rng.bool() { 1 + count % 3 } else { count };
@@ -176,12 +176,18 @@ fn record(rng: &mut Rng, pages: &Pages, ticket: u64) -> Vec<u8> {
     let size = described.reduce(usize::wrapping_add).unwrap_or_else(|| number(rng));
     let operands = match kind {
         _ if rng.u8(..8) == 0 => rng.usize(..3),
-        _ if kind == Kind::Get as u8 => 0,
+        _ if kind == Kind::Get as u8 || kind == Kind::Gets as u8 => 0,
         _ => 1 + usize::from(kind == Kind::CompareSwap as u8),
     };
-    let body = [cast_slice(runs), &vec![0xa5; size.wrapping_mul(operands) % 5000]].concat();
+    let operand = vec![0xa5; size.wrapping_mul(operands) % 5000];
     let slot = if rng.u8(..16) == 0 { number(rng) as u32 } else { rng.u32(..2) };
     let base = if slot == 1 { pages.at(1).addr() } else { 0 };
+    let body = match (Kind::Puts as u8..=Kind::Accumulates as u8).contains(&kind) {
+        true => (0..rng.u8(..4))
+            .flat_map(|_| [&base.wrapping_add(number(rng)).to_ne_bytes(), &operand[..]].concat())
+            .collect(),
+        false => [cast_slice(runs), &operand].concat(),
+    };
     let header = Header {
         op: rng.u8(..16),
         element: rng.u8(..=Element::ALL.len() as u8),
