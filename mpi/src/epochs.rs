@@ -5,9 +5,8 @@ use std::ffi::c_int;
 use rma_core::raw::{self, Assert, LockMode};
 
 use crate::error::{Result, fail};
-use crate::export::Out;
 use crate::host::*;
-use crate::progress::{poll_host, poll_host_now_and_then};
+use crate::host_requests::{poll_host, poll_host_now_and_then};
 use crate::window::{glance_at, on_window, target_rank};
 
 export! {

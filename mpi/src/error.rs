@@ -1,7 +1,5 @@
 //! Errors: an MPI class and a message, raised through the host's error handlers.
 
-use std::ffi::c_int;
-use std::io::Write;
 use std::sync::Mutex;
 
 use rma_core::{ErrorKind, LayoutError};
@@ -38,6 +36,11 @@ pub enum Object {
 ///
 /// We return bare classes, because hosts disagree on the class of a code added to a predefined one.
 static LATEST: Mutex<Option<(Code, String)>> = Mutex::new(None);
+
+/// The class and message of the latest error that we raised.
+pub fn latest() -> Option<(Code, String)> {
+    lock(&LATEST).clone()
+}
 
 impl Error {
     /// An error of `class` whose cause `message` names.
@@ -101,6 +104,20 @@ impl Error {
     }
 }
 
+impl Code {
+    /// Turns the failure of a host call into our error.
+    pub fn check(self) -> Result<()> {
+        if self == MPI_SUCCESS { Ok(()) } else { Err(Error::of_host(self)) }
+    }
+}
+
+/// Runs a host call that has one output, and returns that.
+pub fn output<T: Default>(call: impl FnOnce(&mut T) -> Code) -> Result<T> {
+    let mut value = T::default();
+    call(&mut value).check()?;
+    Ok(value)
+}
+
 /// Runs the body of `call`, raising its error on `object`.
 #[inline(always)]
 pub fn handled(call: &str, object: Object, body: impl FnOnce() -> Result<()>) -> Code {
@@ -108,11 +125,6 @@ pub fn handled(call: &str, object: Object, body: impl FnOnce() -> Result<()>) ->
         Ok(()) => MPI_SUCCESS,
         Err(error) => error.raise(call, object),
     }
-}
-
-/// Prints one line to stderr in one write, so that ranks do not interleave.
-pub fn print(message: &str) {
-    let _ = std::io::stderr().write_all(format!("rma: {message}\n").as_bytes());
 }
 
 fn is_fatal_on(comm: Comm) -> bool {
@@ -152,28 +164,4 @@ impl From<LayoutError> for Error {
     fn from(error: LayoutError) -> Self {
         Self::new(MPI_ERR_TYPE, error.to_string())
     }
-}
-
-export! {
-    fn MPI_Error_string(code: Code, text: *mut u8, length: *mut c_int) {
-        // SAFETY: the arguments are the program's own.
-        let outcome = unsafe { Error_string(code, text, length) };
-        if let (MPI_SUCCESS, Some((class, message))) = (outcome, &*lock(&LATEST)) && *class == code {
-            // SAFETY: the host accepted both pointers, and the standard fixes the buffer's size.
-            let (text, length) = unsafe {
-                (std::slice::from_raw_parts_mut(text, MPI_MAX_ERROR_STRING as usize), &mut *length)
-            };
-            *length = append(text, *length as usize, &format!(" (last raised by {message})")) as c_int;
-        }
-        outcome
-    }
-}
-
-/// Extends the C string of `length` bytes in `text` as far as there is room; returns its new length.
-fn append(text: &mut [u8], length: usize, more: &str) -> usize {
-    let more = &more[..more.floor_char_boundary(text.len() - 1 - length)];
-    let end = length + more.len();
-    text[length..end].copy_from_slice(more.as_bytes());
-    text[end] = 0;
-    end
 }

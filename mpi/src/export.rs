@@ -1,7 +1,7 @@
 //! Defining C entry points.
 
 use crate::error::{Error, Object, Result};
-use crate::host::{Code, MPI_ERR_ARG};
+use crate::host::{Code, MPI_ERR_ARG, Out};
 
 /// Exports each function as `MPI_x` and `PMPI_x`, since Fortran bindings call either.
 ///
@@ -55,22 +55,15 @@ macro_rules! with_shortcut {
     }};
 }
 
-/// An output argument: a pointer that the program gave us to write a `T` through.
-#[repr(transparent)]
-pub struct Out<T>(*mut T);
-
 impl<T> Out<T> {
     /// Refuses a null pointer, for calls that must know before they act.
     pub fn check(&self) -> Result<()> {
-        if self.0.is_null() { Err(null_argument()) } else { Ok(()) }
+        if self.is_null() { Err(null_argument()) } else { Ok(()) }
     }
 
     /// Hands `value` to the program.
     pub fn set(&self, value: T) -> Result<()> {
-        self.check()?;
-        // SAFETY: an `Out` comes only from C, where the standard requires it to be writable.
-        unsafe { self.0.write(value) };
-        Ok(())
+        self.check().map(|()| self.write(value))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::error::{Result, fail};
+use crate::error::{Result, fail, output};
 use crate::export::InOut;
 use crate::guarded::Guarded;
 use crate::host::*;

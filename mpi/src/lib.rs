@@ -19,6 +19,8 @@ mod epochs;
 #[cfg(has_host)]
 mod error;
 #[cfg(has_host)]
+mod error_string;
+#[cfg(has_host)]
 mod groups;
 #[cfg(has_host)]
 mod guarded;
@@ -27,11 +29,15 @@ mod handle_map;
 #[cfg(has_host)]
 mod host;
 #[cfg(has_host)]
+mod host_requests;
+#[cfg(has_host)]
 mod memory;
 #[cfg(not(any(has_host, test)))]
 mod no_host;
 #[cfg(has_host)]
 mod operations;
+#[cfg(has_host)]
+mod process;
 #[cfg(has_host)]
 mod progress;
 #[cfg(has_host)]
@@ -42,3 +48,5 @@ mod runtime;
 mod waiting;
 #[cfg(has_host)]
 mod window;
+#[cfg(has_host)]
+mod window_handles;

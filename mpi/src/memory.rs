@@ -3,7 +3,6 @@
 use std::ptr::NonNull;
 
 use crate::error::{Error, Object, handled};
-use crate::export::Out;
 use crate::host::*;
 use crate::runtime;
 use crate::window::{alignment, checked_size};

@@ -1,45 +1,25 @@
-//! Progress in both directions: the engine's waits poll the host, and the host's poll the engine.
+//! Having the host's waits poll the engine.
 //!
 //! Open MPI and recent MPICH call a hook from their progress loops. For other hosts, `waiting`
 //! wraps the calls in which ranks wait. The engine's helper thread serves a rank that is in neither.
 
-use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rma_core::Runtime;
 
 use crate::error::Result;
-use crate::{requests, runtime};
+use crate::host_requests::is_polling_host;
+use crate::process::is_finalizing;
+use crate::requests;
 
 static ATTACHED: AtomicBool = AtomicBool::new(false);
-static FINALIZING: AtomicBool = AtomicBool::new(false);
-
-thread_local! {
-    /// Whether this thread is in the host on behalf of a wait in the engine, which polls for itself.
-    static POLLING_HOST: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Gives the host's messages a turn.
-pub fn poll_host() {
-    POLLING_HOST.set(true);
-    requests::test_an_unfinished_request();
-    POLLING_HOST.set(false);
-}
-
-/// Calls [`poll_host`] often enough for a loop that waits, and too seldom to slow one that works.
-#[inline]
-pub fn poll_host_now_and_then() {
-    static CALLS: AtomicU8 = AtomicU8::new(0);
-    // Threads may lose each other's counts, which only shifts a poll.
-    let calls = CALLS.load(Ordering::Relaxed).wrapping_add(1);
-    CALLS.store(calls, Ordering::Relaxed);
-    if calls == 0 {
-        poll_host();
-    }
-}
+static SERVED: OnceLock<&Runtime> = OnceLock::new();
 
 /// Gives the engine a turn and completes finished requests. Returns whether anything happened.
 pub fn serve() -> bool {
-    let Some(runtime) = runtime::started() else { return false };
-    if POLLING_HOST.get() {
+    let Some(runtime) = SERVED.get() else { return false };
+    if is_polling_host() {
         return false;
     }
     let busy = runtime.progress();
@@ -53,13 +33,9 @@ pub fn serve() -> bool {
     busy
 }
 
-/// Whether `MPI_Finalize` has begun, after which the host may no longer poll the engine.
-pub fn is_finalizing() -> bool {
-    FINALIZING.load(Ordering::Relaxed)
-}
-
 /// Makes the host's progress loop call [`serve`], once there are peers to serve.
-pub fn attach_to_host() -> Result<()> {
+pub fn attach_to_host(runtime: &'static Runtime) -> Result<()> {
+    SERVED.get_or_init(|| runtime);
     if is_finalizing() || ATTACHED.swap(true, Ordering::Relaxed) {
         return Ok(());
     }
@@ -68,7 +44,6 @@ pub fn attach_to_host() -> Result<()> {
 
 /// Ends the calls that [`attach_to_host`] asked for.
 pub fn detach_from_host() {
-    FINALIZING.store(true, Ordering::Relaxed);
     if ATTACHED.swap(false, Ordering::Relaxed) {
         hook::unregister();
     }

@@ -1,23 +1,19 @@
 //! The engine's requests as the host's, so that programs can wait for both kinds in one call.
 
 use std::collections::VecDeque;
-use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
-use rma_core::raw;
+use rma_core::raw::{self, Window};
 
 use crate::error::{Error, Result};
 use crate::guarded::lock;
 use crate::host::*;
-use crate::progress;
-use crate::window::Window;
+use crate::host_requests::{Outcome, completed, poll_host, start};
+use crate::process::is_finalizing;
 
 /// Operations mostly finish in order, so one poll gives up after this many unfinished ones.
 const MISSES_PER_POLL: usize = 4;
-
-/// How an operation ended, shared with the host's generalised request.
-type Outcome = OnceLock<Code>;
 
 struct Pending {
     /// Live until `complete_all_of` has run for it.
@@ -41,8 +37,8 @@ pub fn track(
     let Some(operation) = operation.filter(|operation| !operation.is_done()) else {
         return completed();
     };
-    if progress::is_finalizing() {
-        window.engine.wait_request(operation)?;
+    if is_finalizing() {
+        window.wait_request(operation)?;
         return completed();
     }
     let outcome = Arc::new(Outcome::new());
@@ -51,29 +47,6 @@ pub fn track(
     pending.push_back(Pending { window, call, operation, request, outcome });
     ANY_PENDING.store(true, Ordering::Relaxed);
     Ok(request)
-}
-
-fn start(outcome: Arc<Outcome>) -> Result<Request> {
-    let state = Arc::into_raw(outcome).cast();
-    // SAFETY: the callbacks read `state` as that `Arc`, and `free` gives it up.
-    output(|request| unsafe { Grequest_start(query, free, cancel, state, request) })
-}
-
-/// Runs the host's progress loop once. A probe would need a communicator with other ranks in it,
-/// since MPICH answers one on `MPI_COMM_SELF` without polling.
-pub fn test_an_unfinished_request() {
-    let Ok(mut request) = start(Arc::default()) else { return };
-    // SAFETY: both pointers are to live locals.
-    let _ = unsafe { Test(&mut request, &mut 0, Status::IGNORE) };
-    let _ = Grequest_complete(request);
-    let _ = Request_free(&mut request);
-}
-
-/// Hosts answer a send to nobody with a ready-made request, far sooner than they build one.
-fn completed() -> Result<Request> {
-    let (byte, comm) = (MPI_BYTE.get(), comm_alone());
-    // SAFETY: no byte is read.
-    output(|request| unsafe { Isend(std::ptr::null(), 0, byte, MPI_PROC_NULL, 0, comm, request) })
 }
 
 /// Whether the program has requests that are not complete yet.
@@ -113,19 +86,19 @@ pub fn complete_all_of(window: &Window) {
             return;
         }
         drop(pending);
-        progress::poll_host();
+        poll_host();
     }
 }
 
 impl Pending {
     fn try_complete(&self) -> bool {
-        let code = match self.window.engine.test_request(self.operation) {
+        let code = match self.window.test_request(self.operation) {
             Ok(false) => return false,
             Ok(true) => MPI_SUCCESS,
             Err(error) => {
                 // The host raises the code from the program's wait, and knows nothing of the cause.
                 let (class, message) = Error::from(error).record(self.call);
-                crate::error::print(&message);
+                print(&message);
                 class
             }
         };
@@ -133,22 +106,4 @@ impl Pending {
         let _ = Grequest_complete(self.request);
         true
     }
-}
-
-unsafe extern "C" fn query(state: *const c_void, status: Status) -> Code {
-    let _ = Status_set_elements(status, MPI_BYTE.get(), 0);
-    let _ = Status_set_cancelled(status, 0);
-    // SAFETY: the host queries a request only before it frees it.
-    unsafe { &*state.cast::<Outcome>() }.get().copied().unwrap_or(MPI_SUCCESS)
-}
-
-unsafe extern "C" fn free(state: *const c_void) -> Code {
-    // SAFETY: the host frees a request once.
-    drop(unsafe { Arc::from_raw(state.cast::<Outcome>()) });
-    MPI_SUCCESS
-}
-
-/// The standard does not let RMA requests be cancelled; they complete as usual.
-extern "C" fn cancel(_: *const c_void, _complete: c_int) -> Code {
-    MPI_SUCCESS
 }

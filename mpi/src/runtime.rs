@@ -9,11 +9,11 @@ use std::sync::{Mutex, OnceLock};
 
 use rma_core::{Runtime, Settings, Team};
 
-use crate::error::{Result, fail};
-use crate::export::Out;
+use crate::error::{Result, fail, output};
 use crate::guarded::{assume_serial_calls, lock};
 use crate::host::*;
-use crate::{datatype, progress, window};
+use crate::host_requests::poll_host;
+use crate::{datatype, process, progress, window_handles};
 
 struct Engine {
     runtime: Runtime,
@@ -25,7 +25,7 @@ static ENGINE: OnceLock<Engine> = OnceLock::new();
 
 /// The runtime, if this rank has started one.
 #[inline]
-pub fn started() -> Option<&'static Runtime> {
+fn started() -> Option<&'static Runtime> {
     ENGINE.get().map(|engine| &engine.runtime)
 }
 
@@ -42,14 +42,14 @@ fn engine() -> Result<&'static Engine> {
     if let Some(engine) = ENGINE.get() {
         return Ok(engine);
     }
-    let rank = process_rank()?;
+    let rank = process::process_rank(finalize)?;
     if output(Initialized)? != 0 && output(Query_thread)? < MPI_THREAD_MULTIPLE {
         // SAFETY: the host has just reported the level.
         unsafe { assume_serial_calls() };
     }
     let settings = Settings::load().map_err(rma_core::Error::from)?;
     let runtime = Runtime::embedded(settings, rank)?;
-    runtime.set_wait_hook(progress::poll_host);
+    runtime.set_wait_hook(poll_host);
     datatype::register_operators();
     let team_key = output(|key| Comm_create_keyval(copy_no_team, drop_team, key, 0))?;
     Ok(ENGINE.get_or_init(|| Engine { runtime, team_key }))
@@ -72,7 +72,7 @@ pub fn team(comm: Comm) -> Result<Team> {
     // SAFETY: `drop_team` takes the box back.
     unsafe { Comm_set_attr(comm, *team_key, Box::into_raw(Box::new(team.clone())).cast()) }
         .check()?;
-    progress::attach_to_host()?;
+    progress::attach_to_host(runtime)?;
     Ok(team)
 }
 
@@ -108,13 +108,14 @@ unsafe extern "C" fn drop_team(_: Comm, _: c_int, team: *mut c_void, _: usize) -
 ///
 /// The engine outlives the host: libraries free their windows from the attribute callbacks that the
 /// host runs as it ends, and slower ranks may still need us.
-pub fn finalize(finalize_host: impl FnOnce() -> Code) -> Code {
+fn finalize(finalize_host: &dyn Fn() -> Code) -> Code {
+    process::begin_finalizing();
     progress::detach_from_host();
-    window::free_spare_handles();
+    window_handles::free_spare_handles();
     let code = finalize_host();
     match started().map(|runtime| runtime.clone().finalize()) {
         Some(Err(error)) => {
-            crate::error::print(&format!("cannot finalise: {error}"));
+            print(&format!("cannot finalise: {error}"));
             MPI_ERR_OTHER
         }
         _ => code,
@@ -123,6 +124,6 @@ pub fn finalize(finalize_host: impl FnOnce() -> Code) -> Code {
 
 export! {
     fn MPI_Finalize() {
-        finalize(Finalize)
+        finalize(&Finalize)
     }
 }

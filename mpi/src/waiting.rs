@@ -6,7 +6,6 @@
 
 use std::ffi::c_int;
 
-use crate::export::Out;
 use crate::host::*;
 use crate::progress::serve;
 

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use smallvec::SmallVec;
 
-use crate::error::{Result, fail};
+use crate::error::{Result, fail, output};
 use crate::host::*;
 
 /// Holds the arguments of a subarray of a few dimensions without allocating.

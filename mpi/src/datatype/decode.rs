@@ -7,7 +7,7 @@ use rma_core::{Layout, Order};
 use super::Content;
 use super::contents::{Arguments, Contents, Envelope, List};
 use super::predefined::{Predefined, known};
-use crate::error::{Result, fail};
+use crate::error::{Result, fail, output};
 use crate::host::*;
 
 /// Everything that operations need to know of a datatype.

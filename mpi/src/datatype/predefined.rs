@@ -6,7 +6,7 @@ use rma_core::{Element, Layout, Op};
 
 use super::Content;
 use super::contents::{Contents, Envelope};
-use crate::error::{Result, fail};
+use crate::error::{Result, fail, output};
 use crate::handle_map::{HandleMap, Search};
 use crate::host::*;
 

@@ -3,8 +3,7 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use super::{Code, Comm, Datatype, Errhandler, Group, Info, Request, Status, Win};
-use crate::export::Out;
+use super::{Code, Comm, Datatype, Errhandler, Group, Info, Out, Request, Status, Win};
 
 /// Calls the host's function of the given name, resolving it on first use.
 macro_rules! call {

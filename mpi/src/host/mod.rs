@@ -2,20 +2,17 @@
 
 mod calls;
 mod family;
-mod process;
 mod symbols;
 
 use std::ffi::{CStr, c_int, c_void};
+use std::io::Write;
 use std::marker::PhantomData;
 use std::sync::OnceLock;
 
 pub use calls::*;
 pub use constants::*;
 pub use family::Family;
-pub use process::{comm_alone, process_rank};
 pub use symbols::{function, require_matching_host};
-
-use crate::error::{Error, Result};
 
 #[allow(dead_code, reason = "which constants are used depends on the host")]
 mod constants {
@@ -74,18 +71,30 @@ impl Status {
     pub const IGNORE: Self = Self(std::ptr::without_provenance_mut(MPI_STATUS_IGNORE));
 }
 
+/// An output argument: a pointer that the program gave us to write a `T` through.
+#[repr(transparent)]
+pub struct Out<T>(*mut T);
+
+impl<T> Out<T> {
+    /// Whether the program gave none.
+    pub fn is_null(&self) -> bool {
+        self.0.is_null()
+    }
+
+    /// Hands `value` to the program, unless the pointer is null.
+    pub fn write(&self, value: T) {
+        if !self.is_null() {
+            // SAFETY: an `Out` comes only from C, where the standard requires it to be writable.
+            unsafe { self.0.write(value) };
+        }
+    }
+}
+
 /// What an MPI call returns.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 #[repr(transparent)]
 #[must_use]
 pub struct Code(pub c_int);
-
-impl Code {
-    /// Turns the failure of a host call into our error.
-    pub fn check(self) -> Result<()> {
-        if self == MPI_SUCCESS { Ok(()) } else { Err(Error::of_host(self)) }
-    }
-}
 
 /// A predefined handle: an integer from `mpi.h`, or the address of one of the host's globals.
 pub struct Constant<H> {
@@ -114,9 +123,7 @@ impl<H: Handle> Constant<H> {
     }
 }
 
-/// Runs a host call that has one output, and returns that.
-pub fn output<T: Default>(call: impl FnOnce(&mut T) -> Code) -> Result<T> {
-    let mut value = T::default();
-    call(&mut value).check()?;
-    Ok(value)
+/// Prints one line to stderr in one write, so that ranks do not interleave.
+pub fn print(message: &str) {
+    let _ = std::io::stderr().write_all(format!("rma: {message}\n").as_bytes());
 }

@@ -74,7 +74,7 @@ fn missing(name: &CStr) -> ! {
 }
 
 fn stop(reason: &str) -> ! {
-    crate::error::print(&format!(
+    super::print(&format!(
         "librma_mpi.so was built for {BUILT_FOR}, but {reason}; \
          rebuild it with MPICC set to the mpicc of the program's MPI"
     ));

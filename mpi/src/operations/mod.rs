@@ -17,7 +17,6 @@ use rma_core::{Element, Op, Shape};
 
 use crate::datatype::{self, Data, Items, operator};
 use crate::error::{Error, Result, fail};
-use crate::export::Out;
 use crate::handle_map::Search;
 use crate::host::*;
 use crate::requests;
@@ -103,7 +102,7 @@ macro_rules! operation {
                     request.check()?;
                     // SAFETY: the buffers are the program's own.
                     let issued = unsafe { $function(window, $($part),*) }?;
-                    request.set(requests::track(CALL, window, issued)?)
+                    request.set(requests::track(CALL, &window.engine, issued)?)
                 })
             }
         }

@@ -10,11 +10,10 @@ use std::sync::{Arc, Mutex};
 
 use rma_core::raw::{self, Flavor};
 
-use super::handles;
 use crate::error::{Object, handled};
-use crate::export::Out;
 use crate::guarded::lock;
 use crate::host::*;
+use crate::window_handles;
 
 /// The predefined attributes of one window, in the C types that programs get pointers to.
 pub(super) struct Description {
@@ -102,7 +101,7 @@ export! {
     }
 
     fn MPI_Win_set_attr(win: Win, key: c_int, value: usize) {
-        handles::note_attribute(win);
+        window_handles::note_attribute(win);
         Win_set_attr(win, key, value)
     }
 }
@@ -135,7 +134,7 @@ mod fortran {
 
     #[unsafe(no_mangle)]
     extern "C" fn MPII_Win_set_attr(win: Win, key: c_int, value: usize, kind: c_int) -> Code {
-        handles::note_attribute(win);
+        window_handles::note_attribute(win);
         // SAFETY: the signature is that of MPICH's mpir_attr_generic.h.
         unsafe {
             call!("MPII_Win_set_attr", (win: Win, key: c_int, value: usize, kind: c_int) -> Code)
@@ -184,7 +183,7 @@ mod fortran {
         ["mpi_win_set_attr" "mpi_win_set_attr_" "mpi_win_set_attr__" "MPI_WIN_SET_ATTR" "ompi_win_set_attr_f"
          "pmpi_win_set_attr" "pmpi_win_set_attr_" "pmpi_win_set_attr__" "PMPI_WIN_SET_ATTR"]
         (win: &c_int, key: &c_int, value: &usize, code: Out<Code>) {
-            handles::note_attribute(from_fortran(*win));
+            window_handles::note_attribute(from_fortran(*win));
             // SAFETY: the signature is the standard's.
             unsafe { call!("pmpi_win_set_attr_", (win: &c_int, key: &c_int, value: &usize, code: Out<Code>) -> ()) }
         }

@@ -5,8 +5,7 @@ use std::ffi::{CStr, CString};
 use rma_core::raw::Hints;
 
 use super::on_window;
-use crate::error::{Result, fail};
-use crate::export::Out;
+use crate::error::{Result, fail, output};
 use crate::guarded::lock;
 use crate::host::*;
 

@@ -8,11 +8,12 @@ use rma_core::{ErrorKind, Team};
 use super::attributes::Description;
 use super::checks::{checked_size, require_host_memory};
 use super::info::HintValues;
-use super::{MAPPED, WINDOWS, Window, handles, on_window};
-use crate::error::{Error, Object, Result, fail, handled};
-use crate::export::{InOut, Out};
+use super::{MAPPED, WINDOWS, Window, on_window};
+use crate::error::{Error, Object, Result, fail, handled, output};
+use crate::export::InOut;
+use crate::groups::Translations;
 use crate::host::*;
-use crate::{requests, runtime};
+use crate::{requests, runtime, window_handles};
 
 export! {
     fn MPI_Win_create | MPI_Win_create_c(
@@ -66,7 +67,7 @@ export! {
         win.update(CALL, |win| match close(CALL, *win) {
             MPI_SUCCESS => {
                 // Delete callbacks may still ask for the predefined attributes.
-                let code = Description::withdraw_after(*win, handles::release);
+                let code = Description::withdraw_after(*win, window_handles::release);
                 *win = MPI_WIN_NULL.get();
                 code
             }
@@ -105,17 +106,17 @@ fn create(
         let prepared = share.and_then(|share| {
             win.check()?;
             base.as_ref().map_or(Ok(()), Out::check)?;
-            Ok((share, HintValues::read(info)?, handles::take()?))
+            Ok((share, HintValues::read(info)?, window_handles::take()?))
         });
         // If this rank cannot go on, the others must hear of it rather than wait.
         let (share, hints, handle) =
             prepared.inspect_err(|error| raw::Window::decline(&team, error.message()))?;
-        let engine =
-            open(&team, share, hints.for_engine()).inspect_err(|_| _ = handles::release(handle))?;
+        let engine = open(&team, share, hints.for_engine())
+            .inspect_err(|_| _ = window_handles::release(handle))?;
         base.map_or(Ok(()), |base| base.set(engine.base()))?;
         Description::publish(handle, &engine);
         let group = output(|group| Comm_group(comm, group))?;
-        let (origins, targets) = Default::default();
+        let (origins, targets) = (Translations::default(), Translations::default());
         register(handle, Window { engine, group, origins, targets, hints: Mutex::new(hints) });
         win.set(handle)
     })
@@ -132,7 +133,7 @@ fn register(win: Win, window: Window) {
 /// Frees the engine's window. If the engine refuses, the window stays usable.
 fn close(call: &str, win: Win) -> Code {
     let found = on_window(call, win, |window| {
-        requests::complete_all_of(window);
+        requests::complete_all_of(&window.engine);
         Ok(())
     });
     if found != MPI_SUCCESS {

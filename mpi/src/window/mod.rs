@@ -2,7 +2,6 @@
 
 mod attributes;
 mod checks;
-mod handles;
 mod info;
 mod lifetime;
 mod queries;
@@ -11,7 +10,6 @@ use std::ffi::c_int;
 use std::sync::Mutex;
 
 pub use checks::checked_size;
-pub use handles::free_spare_handles;
 pub use info::alignment;
 use rma_core::raw;
 

@@ -5,8 +5,7 @@ use std::ffi::c_int;
 use rma_core::raw::{self, Flavor, Share};
 
 use super::{on_window, target_rank};
-use crate::error::{Result, fail};
-use crate::export::Out;
+use crate::error::{Result, fail, output};
 use crate::host::*;
 
 export! {

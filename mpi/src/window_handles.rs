@@ -6,17 +6,17 @@
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 
-use crate::error::Result;
+use crate::error::{Result, output};
 use crate::guarded::lock;
 use crate::host::*;
-use crate::progress;
+use crate::process::{comm_alone, is_finalizing};
 
 static SPARE: Mutex<Vec<Win>> = Mutex::new(Vec::new());
 /// Handles that have had attributes, whose delete callbacks only a real free runs.
 static WITH_ATTRIBUTES: Mutex<BTreeSet<Win>> = Mutex::new(BTreeSet::new());
 
 /// A handle in the state of a new window.
-pub(super) fn take() -> Result<Win> {
+pub fn take() -> Result<Win> {
     // The lock also keeps threads from making collective calls on MPI_COMM_SELF at once.
     let mut spare = lock(&SPARE);
     let win = match spare.pop() {
@@ -31,14 +31,14 @@ pub(super) fn take() -> Result<Win> {
 }
 
 /// Notes that the program is setting an attribute on `win`.
-pub(super) fn note_attribute(win: Win) {
+pub fn note_attribute(win: Win) {
     lock(&WITH_ATTRIBUTES).insert(win);
 }
 
 /// Ends the program's use of `win`, and runs its attributes' delete callbacks.
-pub(super) fn release(mut win: Win) -> Code {
+pub fn release(mut win: Win) -> Code {
     let had_attributes = lock(&WITH_ATTRIBUTES).remove(&win);
-    if had_attributes || progress::is_finalizing() {
+    if had_attributes || is_finalizing() {
         return Win_free(&mut win);
     }
     lock(&SPARE).push(win);

@@ -1,8 +1,14 @@
 //! This process's place in the job, whether the program began with `MPI_Init` or with a session.
 
+use std::ffi::c_int;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::*;
+use crate::error::{Result, output};
+use crate::host::*;
+
+/// Ends the engine along with the host, which its argument ends.
+pub type Finalize = fn(&dyn Fn() -> Code) -> Code;
 
 struct Process {
     rank: c_int,
@@ -10,14 +16,29 @@ struct Process {
 }
 
 static PROCESS: OnceLock<Process> = OnceLock::new();
+static FINALIZING: AtomicBool = AtomicBool::new(false);
 
-/// This process's rank in the world. Called once, as the engine starts.
-pub fn process_rank() -> Result<usize> {
+/// This process's rank in the world. Called once, as the engine starts. In a program with
+/// sessions, `finalize` runs when the process exits.
+pub fn process_rank(finalize: Finalize) -> Result<usize> {
     if PROCESS.get().is_none() {
-        let _ =
-            PROCESS.set(if output(Initialized)? != 0 { in_the_world()? } else { session::join()? });
+        let _ = PROCESS.set(if output(Initialized)? != 0 {
+            in_the_world()?
+        } else {
+            session::join(finalize)?
+        });
     }
     Ok(process().rank as usize)
+}
+
+/// Whether `MPI_Finalize` has begun, after which the host may no longer poll the engine.
+pub fn is_finalizing() -> bool {
+    FINALIZING.load(Ordering::Relaxed)
+}
+
+/// Notes that it has.
+pub fn begin_finalizing() {
+    FINALIZING.store(true, Ordering::Relaxed);
 }
 
 /// A communicator of this process alone.
@@ -42,11 +63,13 @@ fn in_the_world() -> Result<Process> {
 #[cfg(sessions)]
 #[allow(non_snake_case)]
 mod session {
-    use std::ffi::c_char;
+    use std::ffi::{CStr, c_char};
 
     use super::*;
 
     type Session = RawHandle;
+
+    static FINALIZE: OnceLock<Finalize> = OnceLock::new();
 
     declare! {
         fn Session_init(info: Info, handler: Errhandler, session: &mut Session);
@@ -64,7 +87,8 @@ mod session {
     }
 
     #[allow(clippy::unnecessary_cast, reason = "the width depends on the host")]
-    pub(super) fn join() -> Result<Process> {
+    pub(super) fn join(finalize: Finalize) -> Result<Process> {
+        FINALIZE.get_or_init(|| finalize);
         let (info, fatal) = (MPI_INFO_NULL.get(), MPI_ERRORS_ARE_FATAL.get());
         let session = output(|session| Session_init(info, fatal, session))?;
         let rank = from_set(session, c"mpi://WORLD", Group_rank)?;
@@ -92,8 +116,8 @@ mod session {
     #[allow(clippy::unnecessary_cast, reason = "the width depends on the host")]
     extern "C" fn leave(status: c_int, session: usize) {
         // Finalising waits for the other ranks, which a failing one must not do.
-        if status == 0 {
-            let _ = crate::runtime::finalize(|| {
+        if let (0, Some(finalize)) = (status, FINALIZE.get()) {
+            let _ = finalize(&|| {
                 let _ = Comm_free(&mut comm_alone());
                 Session_finalize(&mut (session as Session))
             });
@@ -103,7 +127,7 @@ mod session {
 
 #[cfg(not(sessions))]
 mod session {
-    pub(super) fn join() -> super::Result<super::Process> {
+    pub(super) fn join(_: super::Finalize) -> super::Result<super::Process> {
         crate::error::fail!(MPI_ERR_OTHER, "MPI_Init must come first")
     }
 }

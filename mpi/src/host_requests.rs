@@ -1,0 +1,84 @@
+//! Making requests of the host's, and polling the host through one.
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use crate::error::{Result, output};
+use crate::host::*;
+use crate::process::comm_alone;
+
+/// How an operation ended, shared with the host's generalised request.
+pub type Outcome = OnceLock<Code>;
+
+/// A request that `MPI_Grequest_complete` completes, with the outcome set by then.
+pub fn start(outcome: Arc<Outcome>) -> Result<Request> {
+    let state = Arc::into_raw(outcome).cast();
+    // SAFETY: the callbacks read `state` as that `Arc`, and `free` gives it up.
+    output(|request| unsafe { Grequest_start(query, free, cancel, state, request) })
+}
+
+/// Hosts answer a send to nobody with a ready-made request, far sooner than they build one.
+pub fn completed() -> Result<Request> {
+    let (byte, comm) = (MPI_BYTE.get(), comm_alone());
+    // SAFETY: no byte is read.
+    output(|request| unsafe { Isend(std::ptr::null(), 0, byte, MPI_PROC_NULL, 0, comm, request) })
+}
+
+thread_local! {
+    /// Whether this thread is in the host on behalf of a wait in the engine, which polls for itself.
+    static POLLING_HOST: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Gives the host's messages a turn.
+pub fn poll_host() {
+    POLLING_HOST.set(true);
+    test_an_unfinished_request();
+    POLLING_HOST.set(false);
+}
+
+/// Whether this thread is in [`poll_host`].
+pub fn is_polling_host() -> bool {
+    POLLING_HOST.get()
+}
+
+/// Calls [`poll_host`] often enough for a loop that waits, and too seldom to slow one that works.
+#[inline]
+pub fn poll_host_now_and_then() {
+    static CALLS: AtomicU8 = AtomicU8::new(0);
+    // Threads may lose each other's counts, which only shifts a poll.
+    let calls = CALLS.load(Ordering::Relaxed).wrapping_add(1);
+    CALLS.store(calls, Ordering::Relaxed);
+    if calls == 0 {
+        poll_host();
+    }
+}
+
+/// Runs the host's progress loop once. A probe would need a communicator with other ranks in it,
+/// since MPICH answers one on `MPI_COMM_SELF` without polling.
+fn test_an_unfinished_request() {
+    let Ok(mut request) = start(Arc::default()) else { return };
+    // SAFETY: both pointers are to live locals.
+    let _ = unsafe { Test(&mut request, &mut 0, Status::IGNORE) };
+    let _ = Grequest_complete(request);
+    let _ = Request_free(&mut request);
+}
+
+unsafe extern "C" fn query(state: *const c_void, status: Status) -> Code {
+    let _ = Status_set_elements(status, MPI_BYTE.get(), 0);
+    let _ = Status_set_cancelled(status, 0);
+    // SAFETY: the host queries a request only before it frees it.
+    unsafe { &*state.cast::<Outcome>() }.get().copied().unwrap_or(MPI_SUCCESS)
+}
+
+unsafe extern "C" fn free(state: *const c_void) -> Code {
+    // SAFETY: the host frees a request once.
+    drop(unsafe { Arc::from_raw(state.cast::<Outcome>()) });
+    MPI_SUCCESS
+}
+
+/// The standard does not let RMA requests be cancelled; they complete as usual.
+extern "C" fn cancel(_: *const c_void, _complete: c_int) -> Code {
+    MPI_SUCCESS
+}
