@@ -37,14 +37,19 @@
 //! filling, does not compile. Under it lies [`raw`], whose untyped windows check their epochs at run
 //! time, for authors of runtimes.
 
+#![deny(unsafe_code)]
+
 pub mod bootstrap;
 pub mod dispatch;
+#[expect(unsafe_code, reason = "its callers vouch for their buffers, and it maps targets")]
 pub mod raw;
 // Public only so that the benchmarks can time its data structures.
 #[doc(hidden)]
+#[expect(unsafe_code, reason = "it lends memory to the fabric")]
 pub mod registration;
 pub mod settings;
 
+#[expect(unsafe_code, reason = "it hands out shared memory")]
 mod allocator;
 mod cartesian;
 mod directory;
@@ -60,6 +65,7 @@ mod spawn;
 mod stats;
 mod team;
 mod transport;
+#[expect(unsafe_code, reason = "it vouches for buffers by their borrows")]
 mod typed;
 mod verdict;
 

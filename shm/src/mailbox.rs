@@ -1,7 +1,7 @@
 //! A process's side of the node: the state that neighbours see, and the rings that they open.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::thread::JoinHandle;
@@ -100,7 +100,9 @@ impl Presence {
 
     /// Sleeps until the doorbell rings, `other` is readable or `timeout` has passed. Returns
     /// whether `other` is readable.
-    pub fn await_doorbell(&self, other: Option<BorrowedFd>, timeout: Option<Duration>) -> bool {
+    pub fn await_doorbell(&self, other: Option<RawFd>, timeout: Option<Duration>) -> bool {
+        // SAFETY: polling only looks. A descriptor that has been closed meanwhile ends the sleep.
+        let other = other.map(|file| unsafe { BorrowedFd::borrow_raw(file) });
         let doorbell = self.doorbell.as_fd();
         let mut watched = [doorbell, other.unwrap_or(doorbell)]
             .map(|file| PollFd::from_borrowed_fd(file, PollFlags::IN));

@@ -59,6 +59,13 @@ impl Reduction {
         self.0.element
     }
 
+    /// Combines the whole elements that both slices have.
+    pub fn apply_slices(self, target: &mut [u8], operand: &[u8]) {
+        let bytes = target.len().min(operand.len()) / self.size() * self.size();
+        // SAFETY: both hold that many bytes, and every kernel takes any bits.
+        unsafe { self.apply(target.as_mut_ptr(), operand.as_ptr(), bytes) }
+    }
+
     /// Combines `bytes` bytes of adjacent operands into the target.
     ///
     /// # Safety

@@ -18,8 +18,11 @@ pub struct Shared(Mutex<World>);
 
 impl Shared {
     pub fn new(seed: u64) -> Arc<Self> {
-        let (ofi, verbs) = Default::default();
-        Arc::new(Self(Mutex::new(World { site: Site::new(seed), ofi, verbs })))
+        Arc::new(Self(Mutex::new(World {
+            site: Site::new(seed),
+            ofi: ofi::Endpoints::default(),
+            verbs: verbs::Adapters::default(),
+        })))
     }
 
     pub fn lock(&self) -> MutexGuard<'_, World> {

@@ -3,6 +3,7 @@
 mod detect;
 mod exchange;
 mod pmi;
+#[expect(unsafe_code, reason = "it calls libpmix")]
 mod pmix;
 
 use std::path::PathBuf;

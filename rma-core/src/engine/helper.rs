@@ -4,7 +4,7 @@
 //! anyway it ignores the network and wakes by a slow timer instead, since being woken for every
 //! message would take the core away for nothing. The same timer sends batches that were left open.
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
@@ -94,9 +94,6 @@ impl Engine {
             state.board.nudge();
             let (network, timeout) = state.plan_sleep(attended, now - last_activity);
             drop(state);
-            // SAFETY: the descriptor lives as long as the endpoint. If that is closed after a fault,
-            // the number is merely polled once more.
-            let network = network.map(|file| unsafe { BorrowedFd::borrow_raw(file) });
             watched_network = presence.await_doorbell(network, timeout);
         }
     }
@@ -129,11 +126,7 @@ impl Engine {
 
 impl State {
     /// What to watch besides the doorbell, and for how long.
-    fn plan_sleep(
-        &mut self,
-        attended: bool,
-        idle: Duration,
-    ) -> (Option<std::os::fd::RawFd>, Option<Duration>) {
+    fn plan_sleep(&mut self, attended: bool, idle: Duration) -> (Option<RawFd>, Option<Duration>) {
         let board = &self.board;
         let unfinished = board.has_unsent()
             || board.has_unconfirmed()

@@ -85,15 +85,14 @@ impl Engine {
             ticks_left: 0,
             next_check: Instant::now(),
         };
-        let (activity, crowded, has_lock_requests) = Default::default();
         Ok(Self {
             state: BiasedLock::new(state),
             commons,
             pid: std::process::id(),
             mailbox,
-            activity,
-            crowded,
-            has_lock_requests,
+            activity: AtomicU64::new(0),
+            crowded: AtomicBool::new(false),
+            has_lock_requests: AtomicBool::new(false),
         })
     }
 
@@ -114,28 +113,20 @@ impl Engine {
     }
 
     /// [`Series::add`], if this thread has the engine to itself.
-    ///
-    /// # Safety
-    /// As [`Series::add`].
     #[inline(always)]
-    pub unsafe fn add_to_series(&self, route: RouteId, block: Block) -> Option<u64> {
-        // SAFETY: the caller's obligation is passed on.
-        unsafe { self.state.lock_as_favourite()?.series.add(route, block) }
+    pub fn add_to_series(&self, route: RouteId, block: Block) -> Option<u64> {
+        self.state.lock_as_favourite()?.series.add(route, block)
     }
 
     /// [`Series::add`], or else [`lock_to_issue`](Self::lock_to_issue).
-    ///
-    /// # Safety
-    /// As [`Series::add`].
     #[inline(always)]
-    pub unsafe fn add_or_lock(
+    pub fn add_or_lock(
         &self,
         route: RouteId,
         block: Block,
     ) -> ControlFlow<u64, SpinGuard<'_, State>> {
         let mut state = self.state.lock_often();
-        // SAFETY: the caller's obligation is passed on.
-        match unsafe { state.series.add(route, block) } {
+        match state.series.add(route, block) {
             Some(entry) => ControlFlow::Break(entry),
             None => ControlFlow::Continue(close_series(state)),
         }

@@ -120,18 +120,36 @@ impl Engine {
 
     /// For a caller that polls: now and then, fails if the wait is hopeless and still not `done`.
     /// Returns whether it is done after all.
-    pub fn check_lost(&self, wait: &Wait, done: impl FnOnce() -> bool) -> Result<bool> {
-        let now = Instant::now();
-        let mut state = self.lock();
+    pub fn check_lost(&self, wait: &Wait, mut done: impl FnMut() -> bool) -> Result<bool> {
+        let (now, mut state) = (Instant::now(), self.lock());
         if now < state.next_check {
             return Ok(false);
         }
         state.next_check = now + FAULT_CHECK_PERIOD;
         drop(state);
-        let Some(loss) = self.diagnose(wait) else { return Ok(false) };
+        let mut step = || {
+            self.progress();
+            done()
+        };
+        self.end_if_hopeless(wait, &mut step).map_or(Ok(false), |outcome| outcome.map(|()| true))
+    }
+
+    /// How the wait ends, if a peer that it needs is lost.
+    fn end_if_hopeless(&self, wait: &Wait, step: Step) -> Option<Result<()>> {
+        let (loss, began) = (self.diagnose(wait)?, Instant::now());
         // The peer may have said its last word just before it ended.
-        while self.progress() && now.elapsed() < FAULT_CHECK_PERIOD {}
-        if done() { Ok(true) } else { Err(self.give_up(wait, loss)) }
+        loop {
+            let activity = self.activity();
+            if step() {
+                return Some(Ok(()));
+            } else if self.activity() == activity || began.elapsed() > FAULT_CHECK_PERIOD {
+                return Some(Err(self.give_up(wait, loss)));
+            }
+        }
+    }
+
+    fn activity(&self) -> u64 {
+        self.activity.load(Ordering::Relaxed)
     }
 
     #[cold]
@@ -159,13 +177,9 @@ struct Vigil<'a> {
 }
 
 impl Vigil<'_> {
-    fn activity(&self) -> u64 {
-        self.engine.activity.load(Ordering::Relaxed)
-    }
-
     fn stay_awake(&mut self, step: Step) -> Option<Result<()>> {
         let engine = self.engine;
-        let (mut activity, mut now) = (self.activity(), Instant::now());
+        let (mut activity, mut now) = (self.engine.activity(), Instant::now());
         let (mut last_activity, mut last_nudge) = (now, now - NUDGE_PERIOD);
         while now - last_activity < YIELDING {
             if now - last_nudge >= NUDGE_PERIOD {
@@ -173,7 +187,7 @@ impl Vigil<'_> {
                 last_nudge = now;
             }
             engine.commons.wait_hook.get().inspect(|hook| hook());
-            let is_serving = std::mem::replace(&mut activity, self.activity()) != activity;
+            let is_serving = std::mem::replace(&mut activity, self.engine.activity()) != activity;
             if is_serving {
                 last_activity = now;
             }
@@ -192,7 +206,7 @@ impl Vigil<'_> {
     }
 
     fn sleep(&mut self, step: Step) -> Option<Result<()>> {
-        let (engine, activity, fell_asleep) = (self.engine, self.activity(), Instant::now());
+        let (engine, activity, fell_asleep) = (self.engine, self.engine.activity(), Instant::now());
         let hook = engine.commons.wait_hook.get();
         // Not every event wakes a sleeper, so naps stay a small part of the time already waited.
         let longest =
@@ -205,7 +219,7 @@ impl Vigil<'_> {
             outcome = if step() { Some(Ok(())) } else { self.check(self.began.elapsed(), step) };
             engine.lock().board.nudge();
             let nap = (fell_asleep.elapsed() / 8).clamp(Duration::from_micros(50), longest);
-            (outcome.is_none() && self.activity() == activity).then_some(nap)
+            (outcome.is_none() && self.engine.activity() == activity).then_some(nap)
         });
         outcome
     }
@@ -216,16 +230,8 @@ impl Vigil<'_> {
             return None;
         }
         self.next_check = waited + FAULT_CHECK_PERIOD;
-        if let Some(loss) = self.engine.diagnose(self.wait) {
-            // The peer may have said its last word just before it ended.
-            loop {
-                let activity = self.activity();
-                if step() {
-                    return Some(Ok(()));
-                } else if self.activity() == activity || self.began.elapsed() > self.next_check {
-                    return Some(Err(self.engine.give_up(self.wait, loss)));
-                }
-            }
+        if let Some(outcome) = self.engine.end_if_hopeless(self.wait, step) {
+            return Some(outcome);
         }
         let Wait { what, scope, from, .. } = self.wait;
         let from = from.map(|rank| format!(" from rank {rank}")).unwrap_or_default();

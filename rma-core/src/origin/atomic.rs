@@ -13,11 +13,8 @@ const BUFFER: usize = 32;
 impl Lane<'_> {
     /// Issues an accumulate on aligned words whose target shape counts from `remote`. Returns the
     /// number of the last pending entry that uses the caller's memory, or 0.
-    ///
-    /// # Safety
-    /// The source is valid now, and the sink until that entry has retired.
-    pub unsafe fn update_words(&self, operation: &Operation, remote: Remote) -> Result<u64> {
-        let Operation { action, source, sink, target } = *operation;
+    pub fn update_words(&self, operation: &Operation, remote: Remote) -> Result<u64> {
+        let Operation { action, source, sink, target, .. } = *operation;
         self.clear_for_rdma(false, 0)?;
         let runs = runs(target.shape, usize::MAX);
         let (source, sink) =
@@ -76,8 +73,9 @@ impl Lane<'_> {
         self.start(|state| {
             let (route, board) = (&mut state.protocols.routes[self.route], &mut state.board);
             // Accumulates from one origin take effect in order.
-            (board.network.as_ref()?.limits().orders_atomics || route.fetching_transfers == 0)
-                .then_some(())?;
+            if route.fetching_transfers > 0 && !board.network.as_ref()?.limits().orders_atomics {
+                return None;
+            }
             let prepare = |network: &Network, bounce: Option<_>| {
                 let buffer = network.bounce.buffer(bounce.expect("a buffer was asked for"), BUFFER);
                 let entry = Pending::bounced(bounce, result, 8);

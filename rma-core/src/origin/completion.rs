@@ -2,15 +2,15 @@
 
 use std::sync::atomic::Ordering;
 
-use rma_fabric::{Flush, Work};
+use rma_fabric::Flush;
 use rma_shm::Answer;
 
 use super::Lane;
 use crate::engine::State;
 use crate::error::Result;
 use crate::protocol::record::{HEADER, Header, Kind};
-use crate::protocol::{Goal, Pending, Route};
-use crate::transport::{Network, Switchboard};
+use crate::protocol::{Goal, Route};
+use crate::transport::Switchboard;
 
 impl Route {
     /// Starts whatever makes earlier writes visible. Gives `None` if there is no room for that yet.
@@ -22,16 +22,7 @@ impl Route {
         match board.network.as_ref()?.limits().flush {
             Flush::Completion => {}
             Flush::Message => self.updated = Header::new(Kind::Nothing).send(board, self.channel),
-            Flush::ReadBack => {
-                let byte = self.read_back;
-                let prepare = |network: &Network, bounce: Option<_>| {
-                    let buffer = network.bounce.buffer(bounce.expect("a buffer was asked for"), 1);
-                    let entry = Pending::bounced(bounce, std::ptr::null_mut(), 0);
-                    (Work::Read(buffer, byte), entry, false)
-                };
-                // SAFETY: the work uses the bounce buffer alone.
-                unsafe { self.post(board, (true, false), prepare)? };
-            }
+            Flush::ReadBack => self.read_back(board)?,
         }
         self.unflushed = false;
         Some(())

@@ -22,7 +22,7 @@ impl Lane<'_> {
     /// `at`. Returns false if the system forbids that, in which case any part may have been done.
     ///
     /// # Safety
-    /// The local buffer is valid, and the neighbour has exposed the target's bytes.
+    /// The neighbour has exposed the target's bytes.
     pub unsafe fn cross_memory(
         &self,
         neighbour: &Neighbour,

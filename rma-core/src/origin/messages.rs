@@ -9,7 +9,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable, cast_slice};
-use rma_data::{Run, Shape, copy_bytes, gather};
+use rma_data::{Run, Shape};
 
 use super::Lane;
 use crate::dispatch::Table;
@@ -36,11 +36,8 @@ struct Chunk {
 impl Lane<'_> {
     /// Issues an operation at byte `at` of the window, and returns the number of its last pending
     /// entry, or 0.
-    ///
-    /// # Safety
-    /// The source is valid now, and the sink until that entry has retired.
     #[inline(always)]
-    pub unsafe fn send(
+    pub fn send(
         &self,
         table: &Table,
         operation: &Operation,
@@ -49,22 +46,17 @@ impl Lane<'_> {
     ) -> Result<u64> {
         let (action, size) = (operation.action, operation.target.shape.size());
         let body_len = action.operand_len(size);
-        if let Some((offset, from, to)) = operation.as_contiguous()
+        if let Some(block) = Block::of(operation, at, words)
             && size <= table.chunk_size
             && body_len <= table.eager_limit
         {
-            let at = at.wrapping_add_signed(offset);
-            let block = Block { action, words, at, size, from, to };
-            // SAFETY: the caller's obligations are passed on.
-            let mut state = match unsafe { self.engine.add_or_lock(self.route, block) } {
+            let mut state = match self.engine.add_or_lock(self.route, block) {
                 Break(entry) => return Ok(entry),
                 Continue(state) => state,
             };
-            let chunk = Chunk { action, words, at, size, body_len, counted: size };
-            // SAFETY: the source holds the whole operand.
-            let fill =
-                move |body: &mut [u8]| unsafe { copy_bytes(body.as_mut_ptr(), from, body_len) };
-            let reply = move || Pending::Reply { base: to, layout: None, len: size };
+            let chunk = Chunk { action, words, at: block.at(), size, body_len, counted: size };
+            let (fill, reply) =
+                (move |body: &mut [u8]| block.write_operand(body), move || block.reply());
             let state = &mut *state;
             if let Some(entry) = self.try_send(state, table, chunk, fill, reply) {
                 let State { series, protocols, board, .. } = state;
@@ -74,23 +66,20 @@ impl Lane<'_> {
                 return Ok(entry);
             }
         }
-        // SAFETY: the caller's obligations are passed on.
-        unsafe { self.send_in_chunks(table, &operation.spilled(), at, words) }
+        self.send_in_chunks(table, &operation.spilled(), at, words)
     }
 
-    /// # Safety
-    /// As [`send`](Self::send).
     #[inline(never)]
-    unsafe fn send_in_chunks(
+    fn send_in_chunks(
         self,
         table: &Table,
         operation: &Operation,
         at: usize,
         words: bool,
     ) -> Result<u64> {
-        let Operation { action, source, sink, target } = *operation;
+        let Operation { action, sink, target, .. } = *operation;
         let (total, granule) = (target.shape.size(), action.granule());
-        let (mut from, mut into) = (source.shape.cursor(), target.shape.cursor());
+        let (mut pack, mut into) = (operation.operand(), target.shape.cursor());
         let (sink_offset, sink_layout) = match (sink.shape.as_contiguous(), sink.shape) {
             (None, Shape::Layout(layout)) => (0, Some(Arc::new(layout.clone()))),
             (offset, _) => (offset.unwrap_or_default(), None),
@@ -113,8 +102,7 @@ impl Lane<'_> {
             let mut fill = |body: &mut [u8]| {
                 let (described, operand) = body.split_at_mut(runs.len());
                 described.copy_from_slice(runs);
-                // SAFETY: the source holds an operand for each byte of the target.
-                unsafe { gather(operand.as_mut_ptr(), source.base, &mut from, operand.len()) };
+                pack(operand);
             };
             let reply = || match &sink_layout {
                 Some(layout) => Pending::Reply {

@@ -1,10 +1,13 @@
 //! The origin's side of the protocols that need more than a mapping.
 
+#[expect(unsafe_code, reason = "it posts work to the fabric")]
 mod atomic;
 mod completion;
+#[expect(unsafe_code, reason = "it has the kernel copy")]
 mod cross_memory;
 mod lock;
 mod messages;
+#[expect(unsafe_code, reason = "it posts work to the fabric")]
 mod rdma;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -72,7 +75,9 @@ impl Lane<'_> {
     #[inline]
     fn start<T>(&self, mut attempt: impl FnMut(&mut State) -> Option<T>) -> Result<T> {
         self.wait_for_room(|state| {
-            self.has_room(&state.protocols.routes[self.route]).then_some(())?;
+            if !self.has_room(&state.protocols.routes[self.route]) {
+                return None;
+            }
             attempt(state).inspect(|_| self.note_started(state))
         })
     }

@@ -31,6 +31,17 @@ impl Route {
         self.transfers > 0
     }
 
+    /// Posts a read that makes earlier writes visible, if the fabric has room.
+    pub(super) fn read_back(&mut self, board: &mut Switchboard) -> Option<()> {
+        let byte = self.read_back;
+        let prepare = |network: &Network, bounce: Option<_>| {
+            let buffer = network.bounce.buffer(bounce.expect("a buffer was asked for"), 1);
+            (Work::Read(buffer, byte), Pending::bounced(bounce, std::ptr::null_mut(), 0), false)
+        };
+        // SAFETY: the work uses the bounce buffer alone.
+        unsafe { self.post(board, (true, false), prepare) }.map(drop)
+    }
+
     /// Posts the work that `prepare` makes of a bounce buffer, if it `bounces`, and adds the entry
     /// that it returns. Gives the entry's number, or `None` if the fabric has no room or has failed.
     ///
@@ -44,7 +55,9 @@ impl Route {
         prepare: impl FnOnce(&Network, Option<Slot>) -> (Work<'w>, Pending, bool),
     ) -> Option<u64> {
         let peer: Peer = self.peer?;
-        board.channel(self.channel).lost.is_none().then_some(())?;
+        if board.channel(self.channel).lost.is_some() {
+            return None;
+        }
         let network = board.network.as_mut()?;
         let slot = if bounces { Some(network.bounce.take(&network.endpoint)?) } else { None };
         let (work, entry, borrows) = prepare(network, slot);
@@ -105,16 +118,13 @@ impl Lane<'_> {
     /// Issues a put or get whose target shape counts from `remote`, block by block. Returns the
     /// number of the last pending entry that uses the caller's memory, or 0; or `None` if the
     /// operation had better go by message.
-    ///
-    /// # Safety
-    /// The local buffer is valid until that entry has retired.
-    pub unsafe fn transfer(
+    pub fn transfer(
         &self,
         table: &Table,
         operation: &Operation,
         remote: Remote,
     ) -> Result<Option<u64>> {
-        let Operation { action, source, sink, target } = *operation;
+        let Operation { action, source, sink, target, .. } = *operation;
         if !self.clear_for_rdma(target.shape.size() <= table.eager_limit, table.inline_size)? {
             return Ok(None);
         }

@@ -265,7 +265,7 @@ impl Site<'_> {
     /// # Safety
     /// As [`apply`](Self::apply).
     #[inline(never)]
-    unsafe fn apply_layouts(self, &Operation { action, source, sink, target }: &Operation) {
+    unsafe fn apply_layouts(self, &Operation { action, source, sink, target, .. }: &Operation) {
         // SAFETY: the caller's obligations are passed on.
         unsafe {
             match action {

@@ -140,8 +140,13 @@ pub(crate) struct Exposures {
 
 impl Exposures {
     pub(super) fn new(presence: Arc<Presence>) -> Self {
-        let (windows, by_name, contended) = Default::default();
-        Self { windows, by_name, contended, presence, pid: std::process::id() }
+        Self {
+            windows: Slab::new(),
+            by_name: HashMap::default(),
+            contended: Vec::new(),
+            presence,
+            pid: std::process::id(),
+        }
     }
 
     /// Starts serving a window, and returns its description with the slot filled in.

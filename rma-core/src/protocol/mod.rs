@@ -4,15 +4,21 @@
 //! [`Exposure`] serves one window. They speak in [`record`]s, which [`Protocols`] sorts as they
 //! arrive.
 
+#[expect(unsafe_code, reason = "it loads and stores window memory")]
 mod apply;
+#[expect(unsafe_code, reason = "it lays atomics over shared memory")]
 mod control;
 mod description;
 mod exposure;
 mod letters;
+#[expect(unsafe_code, reason = "it reads the buffers that were vouched for")]
 mod operation;
 pub(crate) mod record;
+#[expect(unsafe_code, reason = "it fills the buffers that were vouched for")]
 mod route;
+#[expect(unsafe_code, reason = "it reads the buffers that were vouched for")]
 mod series;
+#[expect(unsafe_code, reason = "it applies what it has checked")]
 mod serve;
 
 use std::sync::Arc;
@@ -45,8 +51,12 @@ pub(crate) struct Protocols {
 
 impl Protocols {
     pub fn new(presence: Arc<Presence>) -> Self {
-        let (routes, letters, failures) = Default::default();
-        Self { routes, exposures: Exposures::new(presence), letters, failures }
+        Self {
+            routes: Routes::default(),
+            exposures: Exposures::new(presence),
+            letters: Letters::default(),
+            failures: Vec::new(),
+        }
     }
 
     /// Records a loss and tells every peer, who tell theirs: a rank may depend on the lost one

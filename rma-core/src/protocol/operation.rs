@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use rma_data::{Element, Layout, Op, Reduction, Run, Shape, copy_bytes};
+use rma_data::{Element, Layout, Op, Reduction, Run, Shape, copy_bytes, gather};
 
 use super::record::{Header, Kind};
 use crate::error::{Error, ErrorKind, Result};
@@ -215,25 +215,39 @@ impl Action {
     }
 }
 
-/// An operation. Its source and sink are empty unless it uses them.
+/// An operation whose sides agree in size, and whose buffers its maker has vouched for. That is why
+/// passing it on is safe. Its source and sink are empty unless it uses them.
 #[derive(Clone, Copy)]
 pub(crate) struct Operation<'a> {
     pub action: Action,
     pub source: Source<'a>,
     pub sink: Sink<'a>,
     pub target: Target<'a>,
+    _vouched: (),
 }
 
 impl<'a> Operation<'a> {
+    /// # Safety
+    /// The source is valid while this is issued, and both buffers are until the last pending entry
+    /// that uses them has retired.
     #[inline(always)]
-    pub fn new(action: Action, source: Source<'a>, sink: Sink<'a>, target: Target<'a>) -> Self {
+    pub unsafe fn new(
+        action: Action,
+        source: Source<'a>,
+        sink: Sink<'a>,
+        target: Target<'a>,
+    ) -> Result<Self> {
         let source = if action.operand_len(1) == 0 { Source::NONE } else { source };
-        Self { action, source, sink, target }
+        let operation = Self { action, source, sink, target, _vouched: () };
+        operation.check_sizes().map(|()| operation)
     }
 
     /// An operation on `len` contiguous bytes at every end.
+    ///
+    /// # Safety
+    /// As [`new`](Self::new), and the bytes are whole elements.
     #[inline(always)]
-    pub fn on_bytes(
+    pub unsafe fn on_bytes(
         action: Action,
         (from, to): (*const u8, *mut u8),
         rank: usize,
@@ -242,13 +256,22 @@ impl<'a> Operation<'a> {
     ) -> Self {
         let source = Source::bytes(from, action.operand_len(len));
         let sink = if action.fetches() { Sink::bytes(to, len) } else { Sink::NONE };
-        Self { action, source, sink, target: Target::bytes(rank, disp, len) }
+        Self { action, source, sink, target: Target::bytes(rank, disp, len), _vouched: () }
     }
 
     /// A copy for a call that is not inlined, so that the original can stay in registers.
     #[inline(always)]
     pub fn spilled(&self) -> Self {
-        Self::new(self.action, self.source, self.sink, self.target)
+        let Self { action, source, sink, target, .. } = *self;
+        Self { action, source, sink, target, _vouched: () }
+    }
+
+    /// Gives the operand's bytes in packed order, as many as each call has room for.
+    #[inline]
+    pub fn operand(&self) -> impl FnMut(&mut [u8]) {
+        let (base, mut cursor) = (self.source.base, self.source.shape.cursor());
+        // SAFETY: the source is valid, and its cursor panics rather than pass the end.
+        move |packed| unsafe { gather(packed.as_mut_ptr(), base, &mut cursor, packed.len()) }
     }
 
     /// The target's offset, the operand and the result, if each is one block.
@@ -261,8 +284,8 @@ impl<'a> Operation<'a> {
 
     /// Checks that all sides hold the same amount, in whole elements.
     #[inline(always)]
-    pub fn check_sizes(&self) -> Result<()> {
-        let Self { action, source, sink, target } = self;
+    fn check_sizes(&self) -> Result<()> {
+        let Self { action, source, sink, target, .. } = self;
         let size = target.shape.size();
         if source.shape.size() != action.operand_len(size) {
             return Err(
@@ -292,10 +315,7 @@ impl<'a> Operation<'a> {
 
     /// Whether every block is 8-byte aligned, if the target's shape counts from `address`.
     pub fn has_aligned_words(&self, address: usize) -> bool {
-        runs(self.target.shape, usize::MAX).all(|run| {
-            let stride = if run.count > 1 { run.stride as usize } else { 0 };
-            (address.wrapping_add_signed(run.offset) | stride).is_multiple_of(8)
-        })
+        runs(self.target.shape, usize::MAX).all(|run| address_bits(address, run).is_multiple_of(8))
     }
 
     /// Calls `visit` with the local offset, target offset and length of each piece of a put or get
@@ -325,6 +345,13 @@ fn split_element(size: usize, element: Element) -> Error {
     Error::argument(format!(
         "the {size} bytes do not come in blocks of whole elements of {element}"
     ))
+}
+
+/// A number that is as aligned as every block of a run is, if that counts from `address`.
+#[inline]
+pub(super) fn address_bits(address: usize, run: Run) -> usize {
+    let stride = if run.count > 1 { run.stride as usize } else { 0 };
+    address.wrapping_add_signed(run.offset) | stride
 }
 
 /// The runs of a shape, each of at most `longest` bytes.

@@ -291,7 +291,9 @@ impl Routes {
         let route = self.named(from, ticket)?;
         let entry = route.entry(ticket)?;
         let &mut Pending::Reply { base, ref mut layout, len } = entry else { return None };
-        (len == bytes.len()).then_some(())?;
+        if len != bytes.len() {
+            return None;
+        }
         // SAFETY: the issuer keeps the buffer valid, and asked for this many bytes of it.
         unsafe {
             match layout.take() {

@@ -7,7 +7,7 @@
 use rma_data::copy_bytes;
 
 use super::record::{HEADER, Header, PLACE};
-use super::{Action, Pending, RouteId, Routes};
+use super::{Action, Operation, Pending, RouteId, Routes};
 use crate::transport::Switchboard;
 
 /// The most bytes in a series, and in its reply.
@@ -18,15 +18,43 @@ const LARGEST: usize = 256;
 /// An operation that is one block at each end.
 #[derive(Clone, Copy)]
 pub(crate) struct Block {
-    pub action: Action,
-    pub words: bool,
-    pub at: usize,
-    pub size: usize,
-    pub from: *const u8,
-    pub to: *mut u8,
+    action: Action,
+    words: bool,
+    at: usize,
+    size: usize,
+    from: *const u8,
+    to: *mut u8,
 }
 
 impl Block {
+    /// An operation whose target shape counts from `at`, if it is one block at each end.
+    #[inline(always)]
+    pub fn of(operation: &Operation, at: usize, words: bool) -> Option<Self> {
+        let (offset, from, to) = operation.as_contiguous()?;
+        let (action, size) = (operation.action, operation.target.shape.size());
+        Some(Self { action, words, at: at.wrapping_add_signed(offset), size, from, to })
+    }
+
+    /// Where it is in the window.
+    #[inline(always)]
+    pub fn at(self) -> usize {
+        self.at
+    }
+
+    /// Copies the operand to the start of `bytes`.
+    #[inline(always)]
+    pub fn write_operand(self, bytes: &mut [u8]) {
+        let operand = &mut bytes[..self.action.operand_len(self.size)];
+        // SAFETY: the operation's source holds the whole operand.
+        unsafe { copy_bytes(operand.as_mut_ptr(), self.from, operand.len()) };
+    }
+
+    /// The entry that awaits what it fetches.
+    #[inline(always)]
+    pub fn reply(self) -> Pending {
+        Pending::Reply { base: self.to, layout: None, len: self.size }
+    }
+
     /// Equal for operations that differ in nothing but their window, place and buffers.
     #[inline(always)]
     fn signature(self) -> (u32, usize) {
@@ -84,11 +112,8 @@ impl Series {
     }
 
     /// Adds an operation if it suits the series, and returns its pending entry, or 0.
-    ///
-    /// # Safety
-    /// The source is valid now, and the sink until that entry has retired.
     #[inline(always)]
-    pub unsafe fn add(&mut self, route: RouteId, block: Block) -> Option<u64> {
+    pub fn add(&mut self, route: RouteId, block: Block) -> Option<u64> {
         let end = self.len + PLACE + block.action.operand_len(block.size);
         let suits = matches!(self.model, Some((open, _)) if open == route)
             && self.signature == block.signature()
@@ -99,10 +124,7 @@ impl Series {
         let (place, operand) =
             self.body.get_mut(self.len..end)?.split_first_chunk_mut::<PLACE>()?;
         *place = (block.at as u64).to_ne_bytes();
-        // SAFETY: the source holds the whole operand.
-        unsafe {
-            copy_bytes(operand.as_mut_ptr(), block.from, block.action.operand_len(block.size))
-        };
+        block.write_operand(operand);
         self.len = end;
         if !block.action.fetches() {
             return Some(0);

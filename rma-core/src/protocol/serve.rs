@@ -7,6 +7,7 @@ use rma_data::{Run, Shape};
 use rma_fabric::Access;
 use rma_shm::{Holder, Stripes};
 
+use super::operation::address_bits;
 use super::record::{Header, Kind, PLACE, Record};
 use super::{Action, Exposure, Exposures, Memory, Site, Stream, blocks};
 use crate::transport::{ChannelId, Switchboard};
@@ -63,7 +64,9 @@ impl Exposures {
                     move |result| access.apply(site, result),
                 );
             } else {
-                (size <= board.channel(origin).chunk_size).then_some(())?;
+                if size > board.channel(origin).chunk_size {
+                    return None;
+                }
                 reply.send_filled((board, origin), size, true, move |result| {
                     access.apply(site, result)
                 });
@@ -275,10 +278,11 @@ impl Exposure {
             total = total
                 .checked_add(run.len.checked_mul(run.count)?)
                 .filter(|&total| total <= size)?;
-            let start = address.wrapping_add_signed(run.offset);
-            let stride = if run.count > 1 { run.stride as usize } else { 0 };
-            (suits(action, words, start | stride, run.len) && self.holds_run(address, run)?)
-                .then_some(())?;
+            if !suits(action, words, address_bits(address, run), run.len)
+                || !self.holds_run(address, run)?
+            {
+                return None;
+            }
         }
         (total == size && !matches!(action, Action::CompareSwap(_))).then_some(())
     }

@@ -63,10 +63,8 @@ impl Drop for Gate<'_> {
 }
 
 impl Access {
-    /// # Safety
-    /// As [`issue`](Self::issue).
     #[inline(always)]
-    pub(super) unsafe fn issue_dynamic(
+    pub(super) fn issue_dynamic(
         &self,
         link: &Link,
         operation: &Operation,
@@ -88,8 +86,7 @@ impl Access {
             let region = gate.cache.recent;
             if !region.holds(start, len) {
                 drop(gate);
-                // SAFETY: the caller's obligation is passed on.
-                return unsafe { self.issue_across_regions(link, &operation.spilled()) };
+                return self.issue_across_regions(link, &operation.spilled());
             } else if region.mapped.is_some() && link.is_busy() {
                 // Accumulates keep their order, even if earlier ones went by message.
                 drop(gate);
@@ -105,11 +102,8 @@ impl Access {
     }
 
     /// Leaves to the target an operation whose blocks lie in several regions.
-    ///
-    /// # Safety
-    /// As [`issue`](Self::issue).
     #[cold]
-    unsafe fn issue_across_regions(&self, link: &Link, operation: &Operation) -> Result<u64> {
+    fn issue_across_regions(&self, link: &Link, operation: &Operation) -> Result<u64> {
         self.admit(link.rank)?;
         let at = operation.target.disp;
         for (offset, len) in blocks(runs(operation.target.shape, usize::MAX)) {
@@ -122,8 +116,7 @@ impl Access {
             }
         }
         let (way, words) = (self.way(link)?, self.is_by_words(operation, at)?);
-        // SAFETY: the caller's obligation is passed on.
-        unsafe { self.lane(link, way).send(&way.table, operation, at, words) }
+        self.lane(link, way).send(&way.table, operation, at, words)
     }
 
     #[inline(always)]

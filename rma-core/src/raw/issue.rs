@@ -26,21 +26,16 @@ pub(super) struct Spot<'a> {
 
 impl Access {
     /// Issues any operation. Returns the last pending entry that uses the caller's memory, or 0.
-    ///
-    /// # Safety
-    /// The buffers are valid until that entry has retired.
     #[inline(never)]
-    pub(super) unsafe fn issue(&self, operation: &Operation, notifies: bool) -> Result<u64> {
+    pub(super) fn issue(&self, operation: &Operation, notifies: bool) -> Result<u64> {
         let link = self.admit_operation(operation.target.rank, operation.target.shape)?;
-        operation.check_sizes()?;
-        // SAFETY: the caller's obligation is passed on.
-        unsafe { self.locate(link, operation, notifies) }
+        self.locate(link, operation, notifies)
     }
 
     /// As [`issue`](Self::issue) for whole elements in plain bytes, compiled for one kind of action.
     ///
     /// # Safety
-    /// As [`issue`](Self::issue), for what the action reads and writes.
+    /// As [`Operation::on_bytes`].
     #[inline(never)]
     pub(super) unsafe fn issue_bytes(
         &self,
@@ -52,20 +47,16 @@ impl Access {
     ) -> Result<u64> {
         let link = self.admit_operation(rank, Shape::Bytes(len))?;
         // SAFETY: the caller's obligation is passed on.
-        unsafe {
-            self.locate(link, &Operation::on_bytes(action(), buffers, rank, disp, len), false)
-        }
+        let operation = unsafe { Operation::on_bytes(action(), buffers, rank, disp, len) };
+        self.locate(link, &operation, false)
     }
 
-    /// # Safety
-    /// As [`issue`](Self::issue), and the operation's sizes agree.
     #[inline(always)]
-    unsafe fn locate(&self, link: &Link, operation: &Operation, notifies: bool) -> Result<u64> {
+    fn locate(&self, link: &Link, operation: &Operation, notifies: bool) -> Result<u64> {
         if operation.target.shape.size() == 0 {
             return Ok(0);
         } else if self.part.flavor == Flavor::Dynamic {
-            // SAFETY: the caller's obligation is passed on.
-            return unsafe { self.issue_dynamic(link, operation, notifies) };
+            return self.issue_dynamic(link, operation, notifies);
         }
         let description = self.description(link)?;
         let (disp, span) = (operation.target.disp, operation.target.shape.span());
@@ -83,7 +74,7 @@ impl Access {
             ));
         };
         let mapped = link.near.as_ref().and_then(|near| near.mapped);
-        // SAFETY: the target's side is in range, and the caller vouches for the rest.
+        // SAFETY: the target's side is in range.
         unsafe {
             self.carry(
                 link,
@@ -107,7 +98,7 @@ impl Access {
     }
 
     /// # Safety
-    /// As [`issue`](Self::issue), and the target's bytes lie within the spot's memory.
+    /// The target's bytes lie within the spot's memory.
     #[inline(always)]
     pub(super) unsafe fn carry(
         &self,
@@ -122,7 +113,7 @@ impl Access {
         if let Some(base) = spot.mapped
             && !(words && self.part.traits.contains(Traits::FABRIC_ATOMICS))
         {
-            // SAFETY: the caller vouches for all three shapes, and words are aligned.
+            // SAFETY: the caller vouches for the target's shape, and words are aligned.
             unsafe { link.site(base.wrapping_add(spot.offset), address, words).apply(operation) };
             if self.part.engine().settings().stats {
                 self.count(if words { Protocol::Atomic } else { Protocol::Direct }, size);
@@ -137,17 +128,14 @@ impl Access {
             _ if words => Class::WordAtomic,
             _ => Class::Accumulate,
         };
-        // SAFETY: the caller's obligations are passed on.
-        unsafe {
-            let protocol = way.table.select(class, size, operation.block_count());
-            if matches!(protocol, Protocol::Rdma | Protocol::Atomic)
-                && let Some(entry) =
-                    self.bypass_target(link, way, &operation.spilled(), spot, protocol)?
-            {
-                return Ok(entry);
-            }
-            self.lane(link, way).send(&way.table, operation, spot.at, words)
+        let protocol = way.table.select(class, size, operation.block_count());
+        if matches!(protocol, Protocol::Rdma | Protocol::Atomic)
+            // SAFETY: the caller's obligation is passed on.
+            && let Some(entry) = unsafe { self.bypass_target(link, way, &operation.spilled(), spot, protocol) }?
+        {
+            return Ok(entry);
         }
+        self.lane(link, way).send(&way.table, operation, spot.at, words)
     }
 
     /// Carries an operation without the target's CPU, or gives `None` if messages have to.
@@ -165,20 +153,19 @@ impl Access {
     ) -> Result<Option<u64>> {
         let (lane, size) = (self.lane(link, way), operation.target.shape.size());
         let neighbour = link.near.as_ref().and_then(|near| near.neighbour.as_ref());
-        // SAFETY: the caller's obligations are passed on.
-        unsafe {
-            match (protocol, neighbour, spot.memory.remote(spot.offset)) {
-                (Protocol::Atomic, _, Some(remote)) => {
-                    self.count(protocol, size);
-                    lane.update_words(operation, remote).map(Some)
-                }
-                (_, Some(neighbour), _) => {
-                    let address = spot.memory.address.wrapping_add(spot.offset);
-                    Ok(lane.cross_memory(neighbour, operation, address, spot.at)?.then_some(0))
-                }
-                (_, None, Some(remote)) => lane.transfer(&way.table, operation, remote),
-                (_, None, None) => Ok(None),
+        match (protocol, neighbour, spot.memory.remote(spot.offset)) {
+            (Protocol::Atomic, _, Some(remote)) => {
+                self.count(protocol, size);
+                lane.update_words(operation, remote).map(Some)
             }
+            (_, Some(neighbour), _) => {
+                let address = spot.memory.address.wrapping_add(spot.offset);
+                // SAFETY: the neighbour has exposed the spot's memory.
+                Ok(unsafe { lane.cross_memory(neighbour, operation, address, spot.at) }?
+                    .then_some(0))
+            }
+            (_, None, Some(remote)) => lane.transfer(&way.table, operation, remote),
+            (_, None, None) => Ok(None),
         }
     }
 

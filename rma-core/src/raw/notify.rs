@@ -23,7 +23,7 @@ impl Access {
         counter: usize,
     ) -> Result<Request> {
         // SAFETY: the caller's obligation is passed on.
-        unsafe { self.notify(&Operation::new(Action::Put, source, Sink::NONE, target), counter) }
+        self.notify(&unsafe { Operation::new(Action::Put, source, Sink::NONE, target) }?, counter)
     }
 
     /// An [`accumulate`](Self::accumulate) that notifies as [`put_notify`](Self::put_notify) does.
@@ -41,19 +41,16 @@ impl Access {
     ) -> Result<Request> {
         let action = Action::Accumulate(reduction(op, element)?);
         // SAFETY: the caller's obligation is passed on.
-        unsafe { self.notify(&Operation::new(action, source, Sink::NONE, target), counter) }
+        self.notify(&unsafe { Operation::new(action, source, Sink::NONE, target) }?, counter)
     }
 
-    /// # Safety
-    /// As [`issue`](Self::issue).
-    unsafe fn notify(&self, operation: &Operation, counter: usize) -> Result<Request> {
+    fn notify(&self, operation: &Operation, counter: usize) -> Result<Request> {
         let link = self.admit(operation.target.rank)?;
         let counters = self.description(link)?.notifications as usize;
         if counter >= counters {
             return Err(no_counter(link.rank, counter, counters));
         }
-        // SAFETY: the caller's obligation is passed on.
-        let entry = unsafe { self.issue(operation, true)? };
+        let entry = self.issue(operation, true)?;
         match &link.near {
             Some(near) if !link.is_busy() => {
                 if let Some(counter) = near.control.notification(counter) {

@@ -137,7 +137,7 @@ impl Access {
     /// `action` is a closure so that each kind gets its own copy of the path for plain bytes.
     ///
     /// # Safety
-    /// As [`issue`](Self::issue).
+    /// As [`Operation::new`].
     #[inline(always)]
     unsafe fn operate(
         &self,
@@ -164,7 +164,7 @@ impl Access {
                         None => self.issue_bytes(action, buffers, rank, disp, len),
                     }
                 }
-                _ => self.issue(&Operation::new(action(), source, sink, target), false),
+                _ => self.issue(&Operation::new(action(), source, sink, target)?, false),
             }
         };
         Ok(Request::new(rank, entry?))
@@ -189,16 +189,19 @@ impl Access {
             && let Some(at) = disp.checked_mul(*disp_unit)
             && memory.size.checked_sub(at).is_some_and(|room| size <= room)
         {
-            // Accumulates on words have a flag that this lacks, so they find no series here.
-            let block = Block { action: action(), words: false, at, size, from, to };
+            let injects = size.wrapping_sub(1) < link.inject_size.load(Ordering::Relaxed);
             // SAFETY: the caller vouches for the buffers.
             let entry = unsafe {
-                if matches!(action(), Action::Put)
-                    && size.wrapping_sub(1) < link.inject_size.load(Ordering::Relaxed)
-                {
+                if matches!(action(), Action::Put) && injects {
                     self.inject(link, way, slice::from_raw_parts(from, size), at)
                 } else {
-                    way.engine.add_to_series(way.route, block)
+                    // Accumulates on words have a flag that this lacks, so they find no series here.
+                    let block = Block::of(
+                        &Operation::on_bytes(action(), (from, to), link.rank, disp, size),
+                        at,
+                        false,
+                    );
+                    block.and_then(|block| way.engine.add_to_series(way.route, block))
                 }
             };
             if let Some(entry) = entry {

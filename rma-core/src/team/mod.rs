@@ -119,8 +119,7 @@ impl Team {
         let (reduce, own) = (how.as_ref().ok().copied(), how.map(|_| cast_slice(data).to_vec()));
         let total = self.collective("an allreduce").allreduce(own, |total, operand| {
             if let Some(how) = reduce {
-                // SAFETY: both hold as many whole elements as `data`.
-                unsafe { how.apply(total.as_mut_ptr(), operand.as_ptr(), total.len()) };
+                how.apply_slices(total, operand);
             }
         })?;
         cast_slice_mut(data).copy_from_slice(&total);

@@ -162,7 +162,9 @@ impl Switchboard {
         self.list_due(id);
         let net = self.net(id)?;
         net.absorb(&frame);
-        net.inbound.admit(frame.sequence, body).then_some(())?;
+        if !net.inbound.admit(frame.sequence, body) {
+            return None;
+        }
         if frame.sequence == 1 {
             self.open(&try_pod_read_unaligned(body).ok()?);
             recipient.on_contact(self, id);

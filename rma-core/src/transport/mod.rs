@@ -2,8 +2,11 @@
 
 mod channel;
 #[cfg(test)]
+#[expect(unsafe_code, reason = "it sets guard pages")]
 mod fuzz;
+#[expect(unsafe_code, reason = "it reads buffers that the fabric has filled")]
 mod inbox;
+#[expect(unsafe_code, reason = "it posts buffers to the fabric")]
 mod network;
 mod reorder;
 mod switchboard;

@@ -31,20 +31,18 @@ pub(crate) struct Switchboard {
 
 impl Switchboard {
     pub fn new(card: Card, directory: Arc<Directory>, ring_capacity: usize) -> Self {
-        let (channels, by_id, by_process, by_peer, due, unconfirmed, asking) = Default::default();
-        let network = None;
         Self {
             card,
             directory,
-            network,
+            network: None,
             ring_capacity,
-            channels,
-            by_id,
-            by_process,
-            by_peer,
-            due,
-            unconfirmed,
-            asking,
+            channels: Vec::new(),
+            by_id: HashMap::default(),
+            by_process: HashMap::default(),
+            by_peer: HashMap::default(),
+            due: Vec::new(),
+            unconfirmed: Vec::new(),
+            asking: Vec::new(),
         }
     }
 

@@ -77,17 +77,16 @@ pub(super) struct NetWire {
 impl NetWire {
     pub fn new(source: ProcessId) -> Self {
         let inbound = Reorder::default();
-        let (posted, acknowledged, asked, awaited, peer_wants, reported) = Default::default();
         Self {
             address: None,
             source,
             inbound,
-            posted,
-            acknowledged,
-            asked,
-            awaited,
-            peer_wants,
-            reported,
+            posted: 0,
+            acknowledged: 0,
+            asked: 0,
+            awaited: 0,
+            peer_wants: 0,
+            reported: 0,
         }
     }
 

@@ -1,5 +1,6 @@
 //! Both ends of version 1 of the PMI wire protocol, which needs no library.
 
+#[expect(unsafe_code, reason = "it adopts an inherited descriptor")]
 mod client;
 mod server;
 #[cfg(test)]
