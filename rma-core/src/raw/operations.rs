@@ -212,7 +212,7 @@ impl Access {
         unsafe { self.issue_bytes(action, (from, to), link.rank, disp, size) }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn inject(&self, link: &Link, way: &Way, data: &[u8], at: usize) -> Option<u64> {
         let (endpoint, peer) = way.fabric.as_ref()?;
         endpoint.inject(*peer, data, way.description.memory.remote(at)?).then(|| {

@@ -1,16 +1,15 @@
 //! The tuning file: TOML with a format version.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
 use toml::de::{DeTable, DeValue};
 use toml_writer::ToTomlValue;
 
 use super::catalog::CATALOG;
 use super::{Origin, Result, Settings, SettingsError};
+use crate::draft::Draft;
 
 pub(super) const VERSION_KEY: &str = "format_version";
 const VERSION: &str = "1";
@@ -116,8 +115,7 @@ impl Settings {
 /// folder is noticed before the measuring rather than after.
 pub fn check_writable(path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
-    let draft = draft_for(path).map_err(|error| unwritable(path, error));
-    draft.map(drop)
+    Draft::of(path).map(drop).map_err(|error| unwritable(path, error))
 }
 
 fn unwritable(path: &Path, error: io::Error) -> SettingsError {
@@ -171,35 +169,14 @@ fn flatten(prefix: &str, table: &DeTable<'_>, assignments: &mut Vec<Assignment>)
     }
 }
 
-/// An empty file beside the one that `path` leads to, and that one's name. `None` if `path` is a
-/// device or pipe, which is written in place.
-fn draft_for(path: &Path) -> io::Result<Option<(NamedTempFile, PathBuf)>> {
-    let (path, permissions) = match fs::metadata(path) {
-        Ok(old) if old.is_dir() => return Err(io::ErrorKind::IsADirectory.into()),
-        Ok(old) if !old.is_file() => return Ok(None),
-        Ok(old) => (fs::canonicalize(path)?, old.permissions()),
-        Err(_) => (std::path::absolute(path)?, Permissions::from_mode(0o666)),
-    };
-    let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
-    let mut builder = tempfile::Builder::new();
-    let draft = builder.permissions(permissions).tempfile_in(folder);
-    // The error's own text would name the draft, of which the user knows nothing.
-    Ok(Some((draft.map_err(|error| error.kind())?, path)))
-}
-
 fn replace(path: &Path, text: &str) -> io::Result<Option<PathBuf>> {
-    let Some((mut draft, path)) = draft_for(path)? else {
-        return fs::write(path, text).map(|()| None);
-    };
-    draft.write_all(text.as_bytes())?;
-    draft.as_file().sync_all()?;
+    let draft = Draft::of(path)?;
     let differs = |old: Vec<u8>| !old.is_empty() && old != text.as_bytes();
-    let kept = match path.exists() && differs(fs::read(&path)?) {
-        true => Some(keep(&path)?),
-        false => None,
+    let kept = match draft.original() {
+        Some(original) if differs(fs::read(original)?) => Some(keep(original)?),
+        _ => None,
     };
-    draft.persist(path)?;
-    Ok(kept)
+    draft.commit(text).map(|()| kept)
 }
 
 /// Copies `path` to the first free name of the form `path.~N~`.

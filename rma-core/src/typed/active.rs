@@ -30,7 +30,8 @@ impl<T: Pod> Window<T> {
         Ok(Exposure { window: &self.raw, has_ended: false })
     }
 
-    /// Opens an epoch on the ranks `targets`, once each has [posted](Self::post) to this rank.
+    /// Opens an epoch on the ranks `targets`. No operation takes effect at one before it has
+    /// [posted](Self::post) to this rank. This call, or a later one, waits for that.
     #[inline]
     pub fn start(&self, targets: &[usize]) -> Result<Start<'_, T>> {
         self.raw.start_ranks(targets, Assert::empty())?;
