@@ -1,8 +1,10 @@
 //! The rdma protocol on a node: the kernel copies between two processes.
 //!
 //! Pinning pages takes it longer than copying them, so a target that is only waiting copies half.
+//! It even takes a share of a large copy through a mapping.
 
 use bytemuck::bytes_of;
+use rma_data::copy_bytes;
 use rma_shm::Neighbour;
 
 use super::Lane;
@@ -11,11 +13,46 @@ use crate::error::{Error, Result};
 use crate::protocol::record::{Header, Kind};
 use crate::protocol::{Operation, Pending};
 
-/// The sizes of block that are shared. The largest keeps a target from being held up for long.
-const SHARED: std::ops::RangeInclusive<usize> = 32 << 10..=16 << 20;
+/// The shortest block that is shared, and the shortest if the memory is mapped.
+const SHARED: usize = 32 << 10;
+pub(crate) const SHARED_THOUGH_MAPPED: usize = 512 << 10;
+/// The longest that is shared at once, which keeps a target from being held up for long.
+const STEP: usize = 16 << 20;
 /// Looking whether the target polls takes a small part of the copy: once for so many bytes.
 const BYTES_PER_LOOK: usize = 1 << 10;
 const MOST_LOOKS: usize = 256;
+
+/// Some bytes of a put or get that are contiguous at both ends.
+#[derive(Clone, Copy)]
+struct Stretch {
+    is_get: bool,
+    local: *mut u8,
+    /// Their distance from where the target's shape counts from.
+    offset: isize,
+    len: usize,
+}
+
+impl Stretch {
+    fn split_at(self, len: usize) -> (Self, Self) {
+        let (local, offset) = (self.local.wrapping_add(len), self.offset + len as isize);
+        (Self { len, ..self }, Self { local, offset, len: self.len - len, ..self })
+    }
+}
+
+/// Visits a put or get in stretches of at most a [`STEP`].
+fn for_each_stretch<E>(
+    operation: &Operation,
+    mut visit: impl FnMut(Stretch) -> Result<(), E>,
+) -> Result<(), E> {
+    let is_get = operation.action.fetches();
+    let base = if is_get { operation.sink.base } else { operation.source.base.cast_mut() };
+    operation.for_each_block(|local, offset, len| {
+        let block = Stretch { is_get, local: base.wrapping_offset(local), offset, len };
+        (0..len)
+            .step_by(STEP)
+            .try_for_each(|start| visit(block.split_at(start).1.split_at(STEP.min(len - start)).0))
+    })
+}
 
 impl Lane<'_> {
     /// Carries out a put or get whose target shape counts from `address`, which the target calls
@@ -34,42 +71,25 @@ impl Lane<'_> {
             return Ok(false);
         }
         self.clear_for_rdma(false, 0)?;
-        let is_get = operation.action.fetches();
-        let base = if is_get { operation.sink.base } else { operation.source.base.cast_mut() };
-        // An error is the lane's, or `None` for the system's refusal.
-        let copied = operation.for_each_block::<Option<Error>>(|local, offset, len| {
-            let copy = |from: usize, len| {
-                let (own, theirs) = (
-                    base.wrapping_offset(local).wrapping_add(from),
-                    address.wrapping_add_signed(offset) + from,
-                );
-                // SAFETY: the caller vouches for each block.
-                unsafe {
-                    if is_get {
-                        neighbour.read(own, theirs, len)
-                    } else {
-                        neighbour.write(own, theirs, len)
-                    }
-                }
-            };
-            for start in (0..len).step_by(*SHARED.end()) {
-                let len = (len - start).min(*SHARED.end());
-                let (own, mut assisted) = (len / 2, 0);
-                let done = if SHARED.contains(&len) && is_idle(neighbour, len) {
-                    let rest = (
-                        base.wrapping_offset(local).wrapping_add(start + own),
-                        at.wrapping_add_signed(offset) + start + own,
-                    );
-                    let entry = self.ask_for_assistance(is_get, rest, len - own, &raw mut assisted);
-                    let done = copy(start, own);
-                    self.await_entry(entry).map_err(Some)?;
-                    done && (assisted != 0 || copy(start + own, len - own))
+        let copy = |Stretch { is_get, local, offset, len }| {
+            let theirs = address.wrapping_add_signed(offset);
+            // SAFETY: the operation vouches for this side, and the caller for the other.
+            unsafe {
+                if is_get {
+                    neighbour.read(local, theirs, len)
                 } else {
-                    copy(start, len)
-                };
-                done.then_some(()).ok_or(None)?;
+                    neighbour.write(local, theirs, len)
+                }
             }
-            Ok(())
+        };
+        // An error is the lane's, or `None` for the system's refusal.
+        let copied = for_each_stretch::<Option<Error>>(operation, |stretch| {
+            let is_shared = stretch.len >= SHARED && is_idle(neighbour, stretch.len);
+            let done = match is_shared {
+                true => self.share(stretch, stretch.len / 2, at, copy)?,
+                false => copy(stretch),
+            };
+            if done { Ok(()) } else { Err(None) }
         });
         match copied {
             Ok(()) => self.engine.lock().stats.count(Protocol::Rdma, operation.target.shape.size()),
@@ -78,24 +98,69 @@ impl Lane<'_> {
         Ok(true)
     }
 
-    /// Returns the entry that has to be awaited before `assisted` is read or goes away.
-    fn ask_for_assistance(
+    /// Carries out a put or get of long blocks, whose target shape counts from `mapped` here and
+    /// from `at` at the target.
+    ///
+    /// # Safety
+    /// The target's bytes are mapped there.
+    pub unsafe fn copy_with_target(
         &self,
-        is_get: bool,
-        (own, at): (*mut u8, usize),
-        len: usize,
-        assisted: *mut u8,
-    ) -> u64 {
+        neighbour: &Neighbour,
+        operation: &Operation,
+        mapped: *mut u8,
+        at: usize,
+    ) -> Result<()> {
+        let copy = |Stretch { is_get, local, offset, len }| {
+            let theirs = mapped.wrapping_offset(offset);
+            // SAFETY: the operation vouches for this side, and the caller for the other.
+            unsafe {
+                if is_get { copy_bytes(local, theirs, len) } else { copy_bytes(theirs, local, len) }
+            };
+            true
+        };
+        for_each_stretch(operation, |stretch| {
+            // The first bytes pass the time that it takes to see whether the target polls.
+            let (seen, (first, rest)) =
+                (neighbour.presence().polls(), stretch.split_at(SHARED.min(stretch.len)));
+            copy(first);
+            if stretch.len >= SHARED_THOUGH_MAPPED && neighbour.presence().polls() != seen {
+                // The target has to go through the kernel, at a third of this rank's speed.
+                self.share(rest, rest.len / 5, at, copy)?;
+            } else {
+                copy(rest);
+            }
+            Ok(())
+        })
+    }
+
+    /// Leaves the last `theirs` bytes to the target. Returns whether every `copy` has succeeded.
+    fn share(
+        &self,
+        stretch: Stretch,
+        theirs: usize,
+        at: usize,
+        copy: impl Fn(Stretch) -> bool,
+    ) -> Result<bool> {
+        let ((own, theirs), mut assisted) = (stretch.split_at(stretch.len - theirs), 0);
+        let entry = self.ask_for_assistance(theirs, at, &raw mut assisted);
+        let done = copy(own);
+        self.await_entry(entry)?;
+        Ok(done && (assisted != 0 || copy(theirs)))
+    }
+
+    /// Returns the entry that has to be awaited before `assisted` is read or goes away.
+    fn ask_for_assistance(&self, stretch: Stretch, at: usize, assisted: *mut u8) -> u64 {
+        let Stretch { is_get, local, offset, len } = stretch;
         let state = &mut *self.engine.lock();
         let (route, board) = (&mut state.protocols.routes[self.route], &mut state.board);
         let header = Header {
             flag: is_get,
-            at: at as u64,
+            at: at.wrapping_add_signed(offset) as u64,
             size: len as u32,
             ticket: route.next_ticket(),
             ..route.header(Kind::Assist)
         };
-        header.send_with(board, route.channel, bytes_of(&own.expose_provenance()));
+        header.send_with(board, route.channel, bytes_of(&local.expose_provenance()));
         board.expect_wait(route.channel);
         board.pump(route.channel);
         route.push(Pending::Reply { base: assisted, layout: None, len: 1 }, false)

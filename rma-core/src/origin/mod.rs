@@ -12,6 +12,8 @@ mod rdma;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
+pub(crate) use cross_memory::SHARED_THOUGH_MAPPED;
+
 use crate::engine::{Blame, Engine, Scope, State, Wait};
 use crate::error::Result;
 use crate::protocol::{Route, RouteId};

@@ -5,6 +5,7 @@ use rma_data::{Element, Op, Reduction};
 use super::link::Link;
 use super::part::Traits;
 use super::{Access, Flavor};
+use crate::origin::SHARED_THOUGH_MAPPED;
 use crate::protocol::{Action, Comparison};
 
 /// Bytes of a rank's window that this process can load and store.
@@ -31,7 +32,7 @@ impl Access {
     }
 
     /// The `len > 0` bytes at `disp`, if they are in range and mapped, and the epoch has admitted
-    /// their rank. It may be `None` for other reasons too.
+    /// their rank. It may be `None` for other reasons too, such as a length that is worth sharing.
     #[inline(always)]
     pub fn direct(&self, rank: usize, disp: usize, len: usize) -> Option<Direct<'_>> {
         self.open_link(rank)?.direct(disp, len)
@@ -43,7 +44,8 @@ impl Link {
     pub(super) fn direct(&self, disp: usize, len: usize) -> Option<Direct<'_>> {
         // A signed product takes fewer registers. A negative one is out of range.
         let at = disp.cast_signed().checked_mul(self.inline_unit)?.cast_unsigned();
-        let fits = len != 0 && len <= self.inline_size.checked_sub(at)?;
+        let fits =
+            (1..SHARED_THOUGH_MAPPED).contains(&len) && len <= self.inline_size.checked_sub(at)?;
         fits.then_some(Direct { link: self, at, len })
     }
 }

@@ -9,6 +9,7 @@ use super::part::Traits;
 use super::{Access, Flavor};
 use crate::dispatch::{Class, Protocol};
 use crate::error::{Error, ErrorKind, Result};
+use crate::origin::SHARED_THOUGH_MAPPED;
 use crate::protocol::{Action, Memory, Operation};
 
 /// Where an operation's target shape counts from.
@@ -113,8 +114,15 @@ impl Access {
         if let Some(base) = spot.mapped
             && !(words && self.part.traits.contains(Traits::FABRIC_ATOMICS))
         {
+            let base = base.wrapping_add(spot.offset);
             // SAFETY: the caller vouches for the target's shape, and words are aligned.
-            unsafe { link.site(base.wrapping_add(spot.offset), address, words).apply(operation) };
+            unsafe {
+                if size < SHARED_THOUGH_MAPPED
+                    || !self.copy_with_target(link, &operation.spilled(), base, spot.at)?
+                {
+                    link.site(base, address, words).apply(operation);
+                }
+            }
             if self.part.engine().settings().stats {
                 self.count(if words { Protocol::Atomic } else { Protocol::Direct }, size);
             }
@@ -136,6 +144,31 @@ impl Access {
             return Ok(entry);
         }
         self.lane(link, way).send(&way.table, operation, spot.at, words)
+    }
+
+    /// Carries out a large put or get on mapped memory with the target's help, if it suits that.
+    ///
+    /// # Safety
+    /// The target's shape is mapped from `base`.
+    #[inline(never)]
+    unsafe fn copy_with_target(
+        &self,
+        link: &Link,
+        operation: &Operation,
+        base: *mut u8,
+        at: usize,
+    ) -> Result<bool> {
+        // A shared window's neighbours need have no ring, and a context no engine.
+        let suits = operation.action.element().is_none()
+            && operation.block_count() == 1
+            && self.part.flavor != Flavor::Shared
+            && self.parent().is_none()
+            && self.part.engine().settings().cross_memory;
+        let neighbour = link.near.as_ref().and_then(|near| near.neighbour.as_ref());
+        let Some(neighbour) = neighbour.filter(|_| suits) else { return Ok(false) };
+        let lane = self.lane(link, self.way(link)?);
+        // SAFETY: the caller's obligation is passed on.
+        unsafe { lane.copy_with_target(neighbour, operation, base, at) }.map(|()| true)
     }
 
     /// Carries an operation without the target's CPU, or gives `None` if messages have to.
