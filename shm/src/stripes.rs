@@ -1,6 +1,6 @@
-//! The locks under which accumulates to one process's memory are applied.
+//! The locks that processes take around their accesses to each other's memory.
 //!
-//! Taking a lock costs a small accumulate more than its arithmetic. So a thread that has long had
+//! Taking a lock costs a small operation more than its own work. So a thread that has long had
 //! them to itself becomes their favourite, and takes none until another thread wants one.
 
 use std::ops::Range;
@@ -51,13 +51,25 @@ impl Holder {
     }
 }
 
-/// Padded locks, each over every 32nd span of the owner's addresses. Zeroed memory is a valid start.
+/// Up to 32 padded locks that share a favourite. Zeroed memory is a valid start.
 #[repr(C)]
-#[derive(Default)]
-pub struct Stripes {
-    bias: CachePadded<Bias<256>>,
+pub struct Locks<const COUNT: usize, const SEATS: usize> {
+    bias: CachePadded<Bias<SEATS>>,
     revocations: CachePadded<AtomicU32>,
-    stripes: [CachePadded<Stripe>; Self::COUNT],
+    stripes: [CachePadded<Stripe>; COUNT],
+}
+
+/// Locks that each lie over every 32nd span of the owner's addresses.
+pub type Stripes = Locks<32, 256>;
+
+/// A single lock, which one process takes all the time and another seldom.
+pub type Gate = Locks<1, 8>;
+
+impl<const COUNT: usize, const SEATS: usize> Default for Locks<COUNT, SEATS> {
+    fn default() -> Self {
+        let stripes = std::array::from_fn(|_| CachePadded::default());
+        Self { bias: CachePadded::default(), revocations: CachePadded::default(), stripes }
+    }
 }
 
 #[repr(C)]
@@ -110,7 +122,17 @@ impl Stripes {
     pub const COUNT: usize = u32::BITS as usize;
     /// The bytes in a row under one lock, and the most to update before others get a turn.
     pub const SPAN: usize = 32 << 10;
+}
 
+impl Gate {
+    /// Keeps everybody else out. `holder` must not be inside already.
+    #[inline(always)]
+    pub fn close(&self, holder: Holder) -> Held<'_, 1> {
+        self.hold(holder, StripeSet(1))
+    }
+}
+
+impl<const COUNT: usize, const SEATS: usize> Locks<COUNT, SEATS> {
     /// Gives `holder` all the memory, if it is the favourite.
     #[inline(always)]
     pub fn enter(&self, holder: Holder) -> Option<Occupied<'_>> {
@@ -119,17 +141,19 @@ impl Stripes {
 
     /// Gives `holder` the memory under `set`. It must hold no other.
     #[inline]
-    pub fn hold(&self, holder: Holder, set: StripeSet) -> Held<'_> {
+    pub fn hold(&self, holder: Holder, set: StripeSet) -> Held<'_, COUNT> {
         match self.enter(holder) {
-            Some(inside) => Held { stripes: self, locked: StripeSet(0), _inside: Some(inside) },
+            Some(inside) => {
+                Held { stripes: &self.stripes, locked: StripeSet(0), _inside: Some(inside) }
+            }
             None => self.lock(holder, set),
         }
     }
 
     #[inline]
-    fn lock(&self, holder: Holder, set: StripeSet) -> Held<'_> {
+    fn lock(&self, holder: Holder, set: StripeSet) -> Held<'_, COUNT> {
         set.members().for_each(|stripe| self.stripes[stripe].word.lock(holder.pid()));
-        let mut held = Held { stripes: self, locked: set, _inside: None };
+        let mut held = Held { stripes: &self.stripes, locked: set, _inside: None };
         let Some(first) = set.members().next().map(|first| &self.stripes[first]) else {
             return held;
         };
@@ -162,7 +186,7 @@ impl Stripes {
         if streak < needed || !HOST.covers_us() {
             return false;
         }
-        for stripe in StripeSet(!locked.0).members() {
+        for stripe in StripeSet(!locked.0).members().take_while(|&stripe| stripe < COUNT) {
             // Waiting for one out of order could deadlock.
             if !self.stripes[stripe].word.take(0, holder.pid()) {
                 return false;
@@ -174,16 +198,16 @@ impl Stripes {
 }
 
 /// Sole access to the memory under some stripes.
-pub struct Held<'a> {
-    stripes: &'a Stripes,
+pub struct Held<'a, const COUNT: usize = { Stripes::COUNT }> {
+    stripes: &'a [CachePadded<Stripe>; COUNT],
     locked: StripeSet,
     _inside: Option<Occupied<'a>>,
 }
 
-impl Drop for Held<'_> {
+impl<const COUNT: usize> Drop for Held<'_, COUNT> {
     #[inline]
     fn drop(&mut self) {
-        self.locked.members().for_each(|stripe| self.stripes.stripes[stripe].word.unlock());
+        self.locked.members().for_each(|stripe| self.stripes[stripe].word.unlock());
     }
 }
 

@@ -5,7 +5,7 @@ use crate::sync::{AtomicU32, AtomicU64, Ordering};
 /// A lock that never waits by itself. It holds its holder's name, which is not 0.
 #[repr(transparent)]
 #[derive(Debug, Default)]
-pub struct SpinWord(AtomicU32);
+pub(crate) struct SpinWord(AtomicU32);
 
 impl SpinWord {
     /// Takes the lock for `holder` if `from` has it; 0 stands for nobody.
@@ -37,7 +37,7 @@ impl SpinWord {
     }
 }
 
-/// A taken [`SpinWord`], which is freed with this.
+/// A taken lock, which is freed with this.
 pub struct Occupied<'a>(pub(crate) &'a SpinWord);
 
 impl Drop for Occupied<'_> {

@@ -21,6 +21,8 @@ const STEP: usize = 16 << 20;
 /// Looking whether the target polls takes a small part of the copy: once for so many bytes.
 const BYTES_PER_LOOK: usize = 1 << 10;
 const MOST_LOOKS: usize = 256;
+/// Copying this much through a mapping outlasts two round trips between distant cores.
+const WHILE_LOOKING: usize = 96 << 10;
 
 /// Some bytes of a put or get that are contiguous at both ends.
 #[derive(Clone, Copy)]
@@ -121,7 +123,7 @@ impl Lane<'_> {
         for_each_stretch(operation, |stretch| {
             // The first bytes pass the time that it takes to see whether the target polls.
             let (seen, (first, rest)) =
-                (neighbour.presence().polls(), stretch.split_at(SHARED.min(stretch.len)));
+                (neighbour.presence().polls(), stretch.split_at(WHILE_LOOKING.min(stretch.len)));
             copy(first);
             if stretch.len >= SHARED_THOUGH_MAPPED && neighbour.presence().polls() != seen {
                 // The target has to go through the kernel, at a third of this rank's speed.

@@ -162,6 +162,29 @@ impl Site<'_> {
         }
     }
 
+    /// As [`try_bytes`](Self::try_bytes), for a length that may not be whole elements.
+    ///
+    /// # Safety
+    /// As `try_bytes`.
+    #[inline(always)]
+    pub unsafe fn try_whole(
+        self,
+        action: Action,
+        operand: *const u8,
+        result: *mut u8,
+        len: usize,
+    ) -> bool {
+        /// One word is so common that it gets code of its own.
+        const WORD: usize = 8;
+        // SAFETY: the caller's obligation is passed on.
+        unsafe {
+            match len {
+                WORD => action.is_whole(WORD) && self.try_bytes(action, operand, result, WORD),
+                len => action.is_whole(len) && self.try_bytes(action, operand, result, len),
+            }
+        }
+    }
+
     /// As [`apply_bytes`](Self::apply_bytes), if that takes no lock. Returns whether it did.
     ///
     /// # Safety

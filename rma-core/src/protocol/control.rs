@@ -2,7 +2,7 @@
 
 use std::alloc::Layout;
 
-use rma_shm::{Block, Counter, EpochLock, SpinWord};
+use rma_shm::{Block, Counter, EpochLock, Gate};
 
 /// Twice a cache line, since adjacent lines are fetched in pairs.
 const LINE: usize = 128;
@@ -25,8 +25,6 @@ pub(crate) struct Seat {
     /// after signalling, which takes a third less time on one cache line than on two.
     pub signals: [Signals; 2],
     _rest_of_line: [Counter; 2],
-    /// Held while the neighbour uses memory attached to a dynamic window.
-    pub gate: SpinWord,
     /// As [`Signals::completed`], written by the owner when that comes behind eager operations.
     pub completed_by_message: Counter,
     /// The neighbour's posts to the owner, as of that message.
@@ -36,13 +34,36 @@ pub(crate) struct Seat {
     pub posted_unmapped: Counter,
 }
 
+/// How many of each thing a [`Control`] has.
+#[derive(Clone, Copy)]
+pub(crate) struct Counts {
+    pub neighbours: usize,
+    pub notifications: usize,
+    /// Whether each neighbour has a gate.
+    pub is_dynamic: bool,
+}
+
+impl Counts {
+    pub fn layout(self) -> Layout {
+        let size = self.lines() * LINE + self.gates() * size_of::<Gate>();
+        Layout::from_size_align(size, LINE).expect("the counts are small")
+    }
+
+    fn lines(self) -> usize {
+        2 + self.neighbours + self.notifications
+    }
+
+    fn gates(self) -> usize {
+        if self.is_dynamic { self.neighbours } else { 0 }
+    }
+}
+
 /// A line each for the lock, the generation, every neighbour's seat and every notification
-/// counter. It starts as zeros.
+/// counter, and then the gates. It starts as zeros.
 #[derive(Clone)]
 pub(crate) struct Control {
     base: *mut u8,
-    neighbours: usize,
-    notifications: usize,
+    counts: Counts,
     _mapping: Block,
 }
 
@@ -52,19 +73,13 @@ unsafe impl Send for Control {}
 unsafe impl Sync for Control {}
 
 impl Control {
-    pub fn layout(neighbours: usize, notifications: usize) -> Layout {
-        Layout::from_size_align((2 + neighbours + notifications) * LINE, LINE)
-            .expect("the counts are small")
-    }
-
     /// # Panics
-    /// Unless the block has the size and alignment of [`layout`](Self::layout).
-    pub fn new(block: Block, neighbours: usize, notifications: usize) -> Self {
-        let base =
-            block.segment.range(block.offset, Self::layout(neighbours, notifications).size());
+    /// Unless the block has the size and alignment of [`Counts::layout`].
+    pub fn new(block: Block, counts: Counts) -> Self {
+        let base = block.segment.range(block.offset, counts.layout().size());
         let base =
             base.filter(|base| base.addr().get() % LINE == 0).expect("a whole control block");
-        Self { base: base.as_ptr(), neighbours, notifications, _mapping: block }
+        Self { base: base.as_ptr(), counts, _mapping: block }
     }
 
     /// # Safety
@@ -89,19 +104,29 @@ impl Control {
     }
 
     pub fn neighbours(&self) -> usize {
-        self.neighbours
+        self.counts.neighbours
+    }
+
+    /// One for each neighbour, who holds it while using memory attached to a dynamic window.
+    #[inline]
+    pub fn gates(&self) -> &[Gate] {
+        const { assert!(align_of::<Gate>() <= LINE) };
+        let first = self.base.wrapping_add(self.counts.lines() * LINE).cast();
+        // SAFETY: `new` checked size and alignment, and a gate is made of atomics.
+        unsafe { std::slice::from_raw_parts(first, self.counts.gates()) }
     }
 
     #[inline]
     pub fn seat(&self, neighbour: usize) -> &Seat {
-        assert!(neighbour < self.neighbours);
+        assert!(neighbour < self.counts.neighbours);
         // SAFETY: the assertion keeps the line within the block.
         unsafe { self.line(2 + neighbour) }
     }
 
     #[inline]
     pub fn notification(&self, counter: usize) -> Option<&Counter> {
+        let Counts { neighbours, notifications, .. } = self.counts;
         // SAFETY: the comparison keeps the line within the block.
-        (counter < self.notifications).then(|| unsafe { self.line(2 + self.neighbours + counter) })
+        (counter < notifications).then(|| unsafe { self.line(2 + neighbours + counter) })
     }
 }

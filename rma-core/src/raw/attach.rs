@@ -1,5 +1,7 @@
 //! Attaching memory to a dynamic window, and detaching it. Both are local calls.
 
+use rma_shm::Holder;
+
 use super::Window;
 use super::create::describe;
 use crate::engine::{Blame, State, Wait};
@@ -41,10 +43,7 @@ impl Window {
         };
         let revocations: Vec<_> = region.watchers.iter().map(revoke).collect();
         drop(state);
-        for gate in (0..control.neighbours()).map(|neighbour| &control.seat(neighbour).gate) {
-            gate.lock(self.pid);
-            gate.unlock();
-        }
+        control.gates().iter().for_each(|gate| drop(gate.close(Holder::thread(self.pid))));
         // The region's key dies with `region`, once nobody would use it.
         revocations.into_iter().try_for_each(|(channel, mark)| {
             let watcher = engine.lock().board.channel(channel).process;

@@ -16,7 +16,7 @@ use crate::allocator::reserve;
 use crate::dispatch::Table;
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::Group;
-use crate::protocol::{Control, Description, Exposure, Memory};
+use crate::protocol::{Control, Counts, Description, Exposure, Memory};
 use crate::team::Team;
 
 const CREATION: &str = "the creation of a window";
@@ -215,10 +215,14 @@ impl<'a> Draft<'a> {
             _ => team.nodes().local.clone(),
         };
         let position = neighbours.rank_of(team.rank() as u32).expect("a rank is its own neighbour");
-        let layout = Control::layout(neighbours.len(), hints.notifications);
+        let counts = Counts {
+            neighbours: neighbours.len(),
+            notifications: hints.notifications,
+            is_dynamic: flavor == Flavor::Dynamic,
+        };
+        let layout = counts.layout();
         let block = holdings.allocate(layout.size(), layout.align())?;
-        let (place, control) =
-            (block.place(), Control::new(block, neighbours.len(), hints.notifications));
+        let (place, control) = (block.place(), Control::new(block, counts));
         let processes =
             neighbours.members().filter_map(|rank| team.group().member(rank as usize)).collect();
 

@@ -140,15 +140,8 @@ impl Direct<'_> {
     /// The pointers are valid for what the action reads and writes.
     #[inline(always)]
     pub(super) unsafe fn apply(self, action: Action, operand: *const u8, result: *mut u8) -> bool {
-        /// One word is so common that it gets code of its own.
-        const WORD: usize = 8;
         let site = self.link.inline_site(self.at, self.link.word_atomics && action.is_on_words());
         // SAFETY: the site lies in the window, and the caller vouches for the buffers.
-        unsafe {
-            match self.len {
-                WORD => action.is_whole(WORD) && site.try_bytes(action, operand, result, WORD),
-                len => action.is_whole(len) && site.try_bytes(action, operand, result, len),
-            }
-        }
+        unsafe { site.try_whole(action, operand, result, self.len) }
     }
 }

@@ -7,15 +7,17 @@
 
 use std::cell::UnsafeCell;
 use std::ops::Range;
+use std::sync::OnceLock;
 
-use rma_shm::{Block, Counter, SpinWord};
+use rma_shm::{Block, Counter, Gate, Held, Holder};
 
 use super::Access;
 use super::issue::Spot;
 use super::link::Link;
 use crate::error::{ErrorKind, Result};
+use crate::origin::SHARED_THOUGH_MAPPED;
 use crate::protocol::record::Kind;
-use crate::protocol::{Memory, Operation, blocks, runs};
+use crate::protocol::{Action, Memory, Operation, blocks, runs};
 use crate::registration::RegionTable;
 
 #[derive(Clone, Copy, Default)]
@@ -42,27 +44,55 @@ struct Cache {
 }
 
 /// The regions of one target that this origin has looked up.
-#[derive(Default)]
 pub(super) struct Regions {
     cache: UnsafeCell<Cache>,
     /// Stands in for the shared gate if the target is on another node.
-    gate: SpinWord,
+    gate: OnceLock<Box<Gate>>,
+    /// Whether loads and stores are all there is to an operation on one that is mapped.
+    is_plain: bool,
 }
 
-/// A held gate, behind which the cache is up to date.
-struct Gate<'a> {
-    word: &'a SpinWord,
-    cache: &'a mut Cache,
-}
-
-impl Drop for Gate<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        self.word.unlock();
+impl Regions {
+    pub fn new(is_plain: bool) -> Self {
+        Self { cache: UnsafeCell::default(), gate: OnceLock::new(), is_plain }
     }
 }
 
+/// A held gate, behind which the cache is up to date.
+struct Entered<'a> {
+    _held: Held<'a, 1>,
+    cache: &'a mut Cache,
+}
+
 impl Access {
+    /// Carries out an action on plain bytes of the region last used, if that is mapped and nothing
+    /// has to be locked or awaited. Gives `None` if it has done nothing.
+    ///
+    /// # Safety
+    /// The buffers are valid for what the action reads and writes.
+    #[inline(always)]
+    pub(super) unsafe fn try_recent_region(
+        &self,
+        link: &Link,
+        action: Action,
+        (from, to): (*const u8, *mut u8),
+        (at, len): (usize, usize),
+    ) -> Option<()> {
+        let control = &link.near.as_ref()?.control;
+        let _inside = control.gates().get(self.part.position)?.enter(Holder::thread(self.pid))?;
+        // SAFETY: this gate is held by whoever touches this link's cache.
+        let Cache { generation, recent, .. } = unsafe { &*link.regions.cache.get() };
+        let is_ready = *generation == control.generation().get()
+            && recent.holds(at, len)
+            && link.regions.is_plain
+            && !link.is_busy()
+            && (1..SHARED_THOUGH_MAPPED).contains(&len);
+        let base = recent.mapped.filter(|_| is_ready)?.wrapping_add(at - recent.memory.address);
+        let site = link.site(base, at, link.word_atomics && action.is_on_words());
+        // SAFETY: the region holds the bytes, and stays attached while the gate is held.
+        unsafe { site.try_whole(action, from, to, len) }.then_some(())
+    }
+
     #[inline(always)]
     pub(super) fn issue_dynamic(
         &self,
@@ -120,25 +150,25 @@ impl Access {
     }
 
     #[inline(always)]
-    fn enter<'a>(&'a self, link: &'a Link) -> Result<Gate<'a>> {
-        let (word, generation): (_, &Counter) = match &link.near {
-            Some(near) => (&near.control.seat(self.part.position).gate, near.control.generation()),
-            None => (&link.regions.gate, &self.way(link)?.generation),
+    fn enter<'a>(&'a self, link: &'a Link) -> Result<Entered<'a>> {
+        let (gate, generation): (&Gate, &Counter) = match &link.near {
+            Some(near) => (&near.control.gates()[self.part.position], near.control.generation()),
+            None => (link.regions.gate.get_or_init(Box::default), &self.way(link)?.generation),
         };
-        word.lock(self.pid);
-        // SAFETY: this word is held by whoever touches this link's cache.
+        let held = gate.close(Holder::thread(self.pid));
+        // SAFETY: this gate is held by whoever touches this link's cache.
         let cache = unsafe { &mut *link.regions.cache.get() };
         let generation = generation.get();
         if cache.generation != generation {
             std::hint::cold_path();
             *cache = Cache { generation, ..Cache::default() };
         }
-        Ok(Gate { word, cache })
+        Ok(Entered { _held: held, cache })
     }
 
     /// Enters the gate with the region around `address` as the recent one, if there is such a region.
     #[inline(always)]
-    fn find<'a>(&'a self, link: &'a Link, address: usize) -> Result<Option<Gate<'a>>> {
+    fn find<'a>(&'a self, link: &'a Link, address: usize) -> Result<Option<Entered<'a>>> {
         let gate = self.enter(link)?;
         if gate.cache.recent.holds(address, 1) {
             Ok(Some(gate))
@@ -151,9 +181,9 @@ impl Access {
     fn search<'a>(
         &'a self,
         link: &'a Link,
-        mut gate: Gate<'a>,
+        mut gate: Entered<'a>,
         address: usize,
-    ) -> Result<Option<Gate<'a>>> {
+    ) -> Result<Option<Entered<'a>>> {
         loop {
             if let Some((_, (region, _))) = gate.cache.known.find(address) {
                 gate.cache.recent = *region;

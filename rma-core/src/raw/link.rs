@@ -16,7 +16,7 @@ use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::origin::Lane;
 use crate::protocol::record::Kind;
-use crate::protocol::{Control, Description, Memory, RouteId, Signals, Site};
+use crate::protocol::{Control, Counts, Description, Memory, RouteId, Signals, Site};
 use crate::registration::Endpoint;
 
 /// One target. An operation on mapped memory reads only the first cache line.
@@ -98,10 +98,13 @@ impl Near {
             (None, part.engine().presence().clone(), part.control.clone())
         } else {
             let neighbour = directory.neighbour(&directory.card(part.team.process(rank)?)?)?;
-            let counts = (part.neighbours.len(), description.notifications as usize);
-            let block =
-                neighbour.map(description.control, Control::layout(counts.0, counts.1).size());
-            let control = Control::new(block.map_err(cannot_map)?, counts.0, counts.1);
+            let counts = Counts {
+                neighbours: part.neighbours.len(),
+                notifications: description.notifications as usize,
+                is_dynamic: part.flavor == Flavor::Dynamic,
+            };
+            let block = neighbour.map(description.control, counts.layout().size());
+            let control = Control::new(block.map_err(cannot_map)?, counts);
             (Some(neighbour.clone()), neighbour.presence().clone(), control)
         };
         let mut near = Self {
@@ -190,7 +193,7 @@ impl Link {
             awaited: Posts::default(),
             near,
             way: OnceLock::new(),
-            regions: Regions::default(),
+            regions: Regions::new(!needs_more),
         })
     }
 

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 
 use rma_data::{Element, Op, Shape, copy_bytes};
 
+use super::Flavor;
 use super::link::{Link, Way};
 use super::{Access, Request, Sink, Source, Target};
 use crate::error::{Error, Result};
@@ -160,6 +161,9 @@ impl Access {
                     std::hint::cold_path();
                     let buffers = (source.base, sink.base);
                     match link {
+                        Some(link) if self.part.flavor == Flavor::Dynamic => {
+                            self.reach_attached(action, buffers, link, disp, len)
+                        }
                         Some(link) => self.send_bytes(action, buffers, link, disp, len),
                         None => self.issue_bytes(action, buffers, rank, disp, len),
                     }
@@ -168,6 +172,26 @@ impl Access {
             }
         };
         Ok(Request::new(rank, entry?))
+    }
+
+    /// # Safety
+    /// As [`issue_bytes`](Self::issue_bytes).
+    #[inline(never)]
+    unsafe fn reach_attached(
+        &self,
+        action: impl Fn() -> Action,
+        buffers: (*const u8, *mut u8),
+        link: &Link,
+        at: usize,
+        len: usize,
+    ) -> Result<u64> {
+        // SAFETY: the caller's obligations are passed on.
+        unsafe {
+            match self.try_recent_region(link, action(), buffers, (at, len)) {
+                Some(()) => Ok(0),
+                None => self.issue_bytes(action, buffers, link.rank, at, len),
+            }
+        }
     }
 
     /// Hands a small put straight to the fabric, or adds an operation to a series of like ones, if
