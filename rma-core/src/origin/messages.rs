@@ -136,8 +136,8 @@ impl Lane<'_> {
         reply: impl FnOnce() -> Pending,
     ) -> Option<u64> {
         let State { board, protocols, stats, .. } = state;
-        let (route, alone) = (&mut protocols.routes[self.route], body_len > table.eager_limit);
-        let channel = route.channel;
+        let route = &mut protocols.routes[self.route];
+        let (channel, alone) = (route.channel, action.operand_len(size) > table.eager_limit);
         // The target has to keep replies that it cannot send, and whatever waits for a lock.
         if action.fetches() && route.reply_bytes + size > board.channel(channel).reply_window {
             return None;
