@@ -69,7 +69,8 @@ impl Engine {
         let (mut polls_seen, mut last_patrol) = (presence.polls(), Instant::now());
         let (mut watched_network, mut last_activity) = (false, Instant::now());
         while !stop.load(Ordering::Relaxed) {
-            let attended = presence.has_polled(&mut polls_seen);
+            let attended =
+                presence.has_polled(&mut polls_seen) && self.sleepers.load(Ordering::Relaxed) == 0;
             let Some(mut state) = self.try_lock() else {
                 // If the holder has lost its core, asking again and again only keeps it from one.
                 let nap = (last_activity.elapsed() / 4).clamp(LINGER, TICK);
@@ -78,6 +79,9 @@ impl Engine {
             };
             // A software provider serves reads and writes inside a poll, with no event to show.
             let mut worked = std::mem::take(&mut watched_network);
+            if worked {
+                self.note_activity(&mut state);
+            }
             worked |= self.drive_until(&mut state, |_, worked| worked);
             polls_seen = presence.polls();
             let now = Instant::now();

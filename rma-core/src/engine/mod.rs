@@ -8,7 +8,7 @@ mod mail;
 mod wait;
 
 use std::ops::ControlFlow;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::ThreadId;
 use std::time::{Duration, Instant};
@@ -43,6 +43,8 @@ pub(crate) struct Engine {
     mailbox: Mailbox,
     /// Changes whenever something has arrived or completed.
     activity: AtomicU64,
+    /// How many waiters sleep. The network cannot wake them, so the helper watches it meanwhile.
+    sleepers: AtomicUsize,
     /// Whether other threads wanted this core the last time that a waiter yielded it.
     crowded: AtomicBool,
     /// Whether [`State::lock_requests`] has any, for those who do not hold the lock.
@@ -91,6 +93,7 @@ impl Engine {
             pid: std::process::id(),
             mailbox,
             activity: AtomicU64::new(0),
+            sleepers: AtomicUsize::new(0),
             crowded: AtomicBool::new(false),
             has_lock_requests: AtomicBool::new(false),
         })
@@ -169,13 +172,19 @@ impl Engine {
         }
         if worked {
             board.pump_all();
-            self.activity.store(self.activity.load(Ordering::Relaxed) + 1, Ordering::Relaxed);
-            self.presence().wake();
-            if board.has_unsent() || protocols.exposures.is_contended() {
+            self.note_activity(state);
+            if state.board.has_unsent() || state.protocols.exposures.is_contended() {
                 self.keep_ticking(state);
             }
         }
         worked
+    }
+
+    /// Has waiters look again, and poll for a while.
+    #[inline]
+    fn note_activity(&self, _locked: &mut State) {
+        self.activity.store(self.activity.load(Ordering::Relaxed) + 1, Ordering::Relaxed);
+        self.presence().wake();
     }
 
     /// Polls for one round, or until `done`, which is told whether anything had arrived.

@@ -214,6 +214,10 @@ impl Vigil<'_> {
         let bed =
             if let Blame::Lock(owner) = self.wait.blame { owner } else { &**engine.presence() };
         let mut outcome = None;
+        engine.sleepers.fetch_add(1, Ordering::Relaxed);
+        if engine.lock().board.network.is_some() {
+            engine.presence().ring_doorbell();
+        }
         bed.doze(|| {
             hook.inspect(|hook| hook());
             outcome = if step() { Some(Ok(())) } else { self.check(self.began.elapsed(), step) };
@@ -221,6 +225,7 @@ impl Vigil<'_> {
             let nap = (fell_asleep.elapsed() / 8).clamp(Duration::from_micros(50), longest);
             (outcome.is_none() && self.engine.activity() == activity).then_some(nap)
         });
+        engine.sleepers.fetch_sub(1, Ordering::Relaxed);
         outcome
     }
 
