@@ -50,6 +50,7 @@ fn operations(survey: &mut Survey<'_>, rig: &Rig) -> Result<()> {
         ("Put + flush", Put, 8, node(Time(1.5))),
         ("Put + flush", Put, 1 << 20, node(Speed(0.95))),
         ("Get + flush", Get, 8, net(Time(1.15))),
+        ("Get + flush", Get, 1 << 20, None),
         ("Sum of f64 + flush", Accumulate, 4 << 10, node(Speed(0.9))),
         ("Sum of f64 + flush", Accumulate, 1 << 20, node(Speed(0.9))),
     ] {
