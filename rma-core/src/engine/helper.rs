@@ -64,6 +64,29 @@ impl Engine {
         }
     }
 
+    /// Runs a long wait, whose polls make the helper's timer needless.
+    #[inline]
+    pub(super) fn relieve_helper<T>(&self, wait: impl FnOnce() -> T) -> T {
+        self.vigils.fetch_add(1, Ordering::Relaxed);
+        let outcome = wait();
+        // With the accesses in `stretch`: either this sees the rest, or that sees the wait end.
+        self.vigils.fetch_sub(1, Ordering::SeqCst);
+        if self.helper_rests.load(Ordering::SeqCst) {
+            self.helper_rests.store(false, Ordering::SeqCst);
+            self.presence().ring_doorbell();
+        }
+        outcome
+    }
+
+    /// Leaves a crowded core to a waiter: the timers of many helpers can take all its time.
+    fn stretch(&self, timeout: Duration) -> Duration {
+        if timeout.is_zero() || !self.is_crowded() || self.vigils.load(Ordering::Relaxed) == 0 {
+            return timeout;
+        }
+        self.helper_rests.store(true, Ordering::SeqCst);
+        if self.vigils.load(Ordering::SeqCst) > 0 { PATROL_PERIOD } else { timeout }
+    }
+
     fn help(&self, stop: &AtomicBool) {
         let presence = self.presence();
         let (mut polls_seen, mut last_patrol) = (presence.polls(), Instant::now());
@@ -74,7 +97,8 @@ impl Engine {
             let Some(mut state) = self.try_lock() else {
                 // If the holder has lost its core, asking again and again only keeps it from one.
                 let nap = (last_activity.elapsed() / 4).clamp(LINGER, TICK);
-                presence.await_doorbell(None, Some(if attended { TICK } else { nap }));
+                presence
+                    .await_doorbell(None, Some(self.stretch(if attended { TICK } else { nap })));
                 continue;
             };
             // A software provider serves reads and writes inside a poll, with no event to show.
@@ -98,7 +122,7 @@ impl Engine {
             state.board.nudge();
             let (network, timeout) = state.plan_sleep(attended, now - last_activity);
             drop(state);
-            watched_network = presence.await_doorbell(network, timeout);
+            watched_network = presence.await_doorbell(network, timeout.map(|it| self.stretch(it)));
         }
     }
 

@@ -43,6 +43,9 @@ pub(crate) struct Engine {
     mailbox: Mailbox,
     /// Changes whenever something has arrived or completed.
     activity: AtomicU64,
+    /// How many waits have outlasted their first spin, and whether the helper counts on them.
+    vigils: AtomicUsize,
+    helper_rests: AtomicBool,
     /// How many waiters sleep. The network cannot wake them, so the helper watches it meanwhile.
     sleepers: AtomicUsize,
     /// Whether other threads wanted this core the last time that a waiter yielded it.
@@ -93,6 +96,8 @@ impl Engine {
             pid: std::process::id(),
             mailbox,
             activity: AtomicU64::new(0),
+            vigils: AtomicUsize::new(0),
+            helper_rests: AtomicBool::new(false),
             sleepers: AtomicUsize::new(0),
             crowded: AtomicBool::new(false),
             has_lock_requests: AtomicBool::new(false),

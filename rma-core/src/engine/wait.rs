@@ -157,11 +157,13 @@ impl Engine {
         let began = Instant::now();
         let mut vigil =
             Vigil { engine: self, wait, began, next_check: FAULT_CHECK_PERIOD / 8, warned: false };
-        let outcome = loop {
-            if let Some(outcome) = vigil.stay_awake(step).or_else(|| vigil.sleep(step)) {
-                break outcome;
+        let outcome = self.relieve_helper(|| {
+            loop {
+                if let Some(outcome) = vigil.stay_awake(step).or_else(|| vigil.sleep(step)) {
+                    break outcome;
+                }
             }
-        };
+        });
         self.lock().stats.waiting += began.elapsed();
         outcome
     }
