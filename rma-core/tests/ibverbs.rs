@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::thread;
 
 use rma_core::raw::{Assert, Hints, Sink, Source, Target, Window};
-use rma_core::{Element, Op, OpenFabric, Result, Runtime, Settings, bootstrap};
+use rma_core::{Buffer, Element, Op, OpenFabric, Result, Runtime, Settings, bootstrap};
 use rma_fabric::sim::{Counts, Network, Profile};
 use rma_fabric::{Atomics, Options};
 
@@ -106,6 +106,27 @@ fn operations_take_few_requests() {
 fn tally(counts: Counts) -> [u64; 3] {
     let requests = counts.messages + counts.writes + counts.reads + counts.atomics;
     [requests, counts.doorbells, counts.completions]
+}
+
+/// Only a dead key stops a write that an adapter has under way.
+#[test]
+fn a_detach_ends_the_key_even_of_memory_from_the_engine() {
+    on_two_nodes(roomy_seed(), |runtime, counts| {
+        let (team, mut memory) = (runtime.world(), Buffer::<u8>::zeroed(runtime, 4096)?);
+        let (window, base) = (Window::dynamic(&team, Hints::default())?, memory.as_mut_ptr());
+        // SAFETY: the memory is detached below.
+        unsafe { window.attach(base, memory.len()) }?;
+        let other = 1 - team.rank();
+        let target = Target::bytes(other, team.allgather(&[base.addr()])?[other], 8);
+        window.fence(Assert::empty())?;
+        // SAFETY: the source is static.
+        unsafe { window.put(Source::bytes([7; 8].as_ptr(), 8), target) }?;
+        window.fence(Assert::NO_SUCCEED)?;
+        let registered = counts().registered_bytes;
+        window.detach(base)?;
+        assert_eq!(registered - counts().registered_bytes, 4096);
+        window.free().map_err(|(_, error)| error)
+    });
 }
 
 /// The end of an access epoch follows its writes without a flush. When one does come, the region

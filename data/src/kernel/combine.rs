@@ -96,8 +96,7 @@ unsafe fn update<T>(
     unsafe {
         let mut at = 0;
         while len - at >= 256 {
-            piece::<T, 128>(target.byte_add(at), operand.byte_add(at), combine);
-            piece::<T, 128>(target.byte_add(at + 128), operand.byte_add(at + 128), combine);
+            piece::<T, 256>(target.byte_add(at), operand.byte_add(at), combine);
             at += 256;
             // No instruction, but it keeps the compiler from vectorising across pieces, by gathers.
             std::arch::asm!("", options(nomem, nostack, preserves_flags));

@@ -78,8 +78,12 @@ impl Reduction {
         unsafe {
             if bytes == self.size() {
                 (self.0.loops.one)(target, operand);
+            } else if (bytes < ALIGN_THRESHOLD || target.addr().is_multiple_of(CACHE_LINE))
+                && let Some(rows) = self.0.loops.rows.known_best()
+            {
+                rows(target, 0, operand, 0, bytes, 1);
             } else {
-                self.apply_many(target, operand, bytes);
+                self.apply_aligning(target, operand, bytes);
             }
         }
     }
@@ -88,13 +92,9 @@ impl Reduction {
     ///
     /// As for [`apply`](Self::apply).
     #[inline(never)]
-    unsafe fn apply_many(self, target: *mut u8, operand: *const u8, bytes: usize) {
+    unsafe fn apply_aligning(self, target: *mut u8, operand: *const u8, bytes: usize) {
         let rows = self.0.loops.rows.best();
-        if bytes < ALIGN_THRESHOLD || target.addr().is_multiple_of(CACHE_LINE) {
-            // SAFETY: the caller vouches for the elements.
-            return unsafe { rows(target, 0, operand, 0, bytes, 1) };
-        }
-        let head = (target.addr().wrapping_neg() % CACHE_LINE) & !(self.size() - 1);
+        let head = (target.addr().wrapping_neg() % CACHE_LINE).min(bytes) & !(self.size() - 1);
         // SAFETY: the caller's elements are split in two at a boundary between elements.
         unsafe {
             rows(target, 0, operand, 0, head, 1);

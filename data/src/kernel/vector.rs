@@ -57,6 +57,12 @@ impl Versions {
         self.0[isa::level()]
     }
 
+    /// As [`best`](Self::best), unless the CPU has yet to be asked. The caller saves no registers.
+    #[inline(always)]
+    pub fn known_best(&self) -> Option<RowsFn> {
+        self.0.get(isa::known_level()).copied()
+    }
+
     #[cfg(test)]
     pub fn supported(&self) -> &[RowsFn] {
         &self.0[..=isa::level()]
@@ -78,21 +84,28 @@ mod isa {
 
     pub const LEVELS: usize = 3;
 
+    static KNOWN: AtomicUsize = AtomicUsize::new(LEVELS);
+
+    /// [`LEVELS`] until [`level`] has been called.
+    #[inline(always)]
+    pub fn known_level() -> usize {
+        KNOWN.load(Ordering::Relaxed)
+    }
+
     #[inline]
     pub fn level() -> usize {
-        static KNOWN: AtomicUsize = AtomicUsize::new(LEVELS);
-        match KNOWN.load(Ordering::Relaxed) {
+        match known_level() {
             level @ ..LEVELS => level,
-            _ => detect(&KNOWN),
+            _ => detect(),
         }
     }
 
     #[cold]
-    fn detect(known: &AtomicUsize) -> usize {
+    fn detect() -> usize {
         // Every CPU with these three has the foundation, which they imply.
         let has_avx512 = has!("avx512bw") && has!("avx512dq") && has!("avx512vl");
         let level = if has_avx512 { 2 } else { usize::from(has!("avx2")) };
-        known.store(level, Ordering::Relaxed);
+        KNOWN.store(level, Ordering::Relaxed);
         level
     }
 
@@ -132,6 +145,8 @@ mod isa {
     pub fn level() -> usize {
         0
     }
+
+    pub use level as known_level;
 
     pub const fn versions<L: RowLoop>() -> [RowsFn; LEVELS] {
         [L::rows]

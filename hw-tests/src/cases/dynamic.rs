@@ -1,9 +1,12 @@
 //! Attaching and detaching. Without attached memory, a displacement is an address.
 
+use std::time::Instant;
+
 use rma_core::raw::Assert;
 use rma_core::{Element, ErrorKind, Layout, Op};
 
 use super::bad_input::refused;
+use super::epochs::PAUSE;
 use crate::harness::{Case, Fixture, Flavor, Issue, Job, Outcome, View, at, case};
 
 pub(super) const CASES: &[Case] = &[
@@ -12,6 +15,7 @@ pub(super) const CASES: &[Case] = &[
     case!(a_detached_region_gives_an_error).on(Flavor::DYNAMIC),
     case!(one_address_is_attached_again).on(Flavor::DYNAMIC),
     case!(detaching_needs_no_call_by_origins).on(Flavor::DYNAMIC),
+    case!(a_detach_stops_a_stream_of_puts).on(Flavor::DYNAMIC).among_neighbours(),
     case!(overlapping_attaches_are_refused).on(Flavor::DYNAMIC),
 ];
 
@@ -142,6 +146,36 @@ fn detaching_needs_no_call_by_origins(job: &Job) -> Outcome {
         Ok(())
     })?;
     signal.free()?;
+    window.free()
+}
+
+/// Rank 0 puts for long enough to be spared the gate's lock, and until it is refused.
+fn a_detach_stops_a_stream_of_puts(job: &Job) -> Outcome {
+    const PUTS: u64 = 5000;
+    let (window, target) = (job.window(8)?, 1);
+    let (is_target, began) = (job.rank == target, Instant::now());
+    window.passive(|| {
+        if is_target {
+            while window.local().load::<u64>(0) < PUTS || began.elapsed() < 2 * PAUSE {
+                window.sync()?;
+                std::thread::yield_now();
+            }
+            window.detach(window.local().base())?;
+            window.local().fill(0);
+        } else if job.rank == 0 {
+            let stream = (1_u64..).try_for_each(|count| {
+                window.write(&[count], at(target, 0))?;
+                if count % 100 == 0 { window.flush(target) } else { Ok(()) }
+            });
+            refused!(job, stream, Detached | Remote);
+            // Puts that were under way are refused too.
+            let _ = window.flush(target);
+        }
+        Ok(())
+    })?;
+    if is_target {
+        job.check_eq("the detached memory", window.local().load(0), 0_u64);
+    }
     window.free()
 }
 

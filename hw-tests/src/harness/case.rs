@@ -10,6 +10,7 @@ pub(crate) struct Case {
     pub flavors: &'static [Flavor],
     ranks: usize,
     effort: Effort,
+    needs_neighbours: bool,
     owns_process: bool,
     counts_allocations: bool,
 }
@@ -30,6 +31,7 @@ impl Case {
             flavors: Flavor::ALL,
             ranks: 1,
             effort: Effort::Quick,
+            needs_neighbours: false,
             owns_process: false,
             counts_allocations: false,
         }
@@ -46,6 +48,11 @@ impl Case {
 
     pub const fn ranks(self, ranks: usize) -> Self {
         Self { ranks, ..self }
+    }
+
+    /// For a case about ranks 0 and 1 on one node.
+    pub const fn among_neighbours(self) -> Self {
+        Self { needs_neighbours: true, ..self.ranks(2) }
     }
 
     pub const fn effort(self, effort: Effort) -> Self {
@@ -74,6 +81,8 @@ impl Case {
             Some(format!("{} ranks on a node", self.ranks))
         } else if job.size < self.ranks {
             Some(format!("{} ranks", self.ranks))
+        } else if self.needs_neighbours && job.team.node_of(0) != job.team.node_of(1) {
+            Some("ranks 0 and 1 on one node".into())
         } else {
             None
         }

@@ -26,7 +26,7 @@ pub(crate) fn turn_after(since: Instant) -> Turn {
 pub(crate) struct Attached {
     pub memory: Memory,
     /// Made when an origin first wants a key.
-    pub registration: Option<Arc<Registration>>,
+    pub registration: Option<Registration>,
     /// The routes on other nodes that have looked it up.
     pub watchers: Vec<(ChannelId, u64)>,
 }

@@ -349,16 +349,12 @@ impl Exposure {
             region.watchers.push(watcher);
         }
         if region.registration.is_none() && memory.size >= header.size as usize {
+            // Not the cache's key for a whole segment: one that dies stops even a write under way.
+            let endpoint = &board.network.as_ref()?.endpoint;
             // SAFETY: attached memory stays mapped until detaching has dropped the registration.
+            let own = unsafe { endpoint.register(memory.base(), memory.size, Access::Remote) };
             // If it cannot be pinned, messages will do.
-            region.registration = unsafe {
-                board
-                    .network
-                    .as_mut()?
-                    .cache
-                    .register(memory.base(), memory.size, Access::Remote)
-                    .ok()
-            };
+            region.registration = own.ok();
         }
         Some(
             region

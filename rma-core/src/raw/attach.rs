@@ -28,6 +28,9 @@ impl Window {
     }
 
     /// Closes the region that was attached at `base`. On return no origin reaches it.
+    ///
+    /// As in MPI, origins should have completed their operations on it. One that is still under way
+    /// may be refused, and if an adapter does that, the origin loses its connection to this rank.
     pub fn detach(&self, base: *mut u8) -> Result<()> {
         let (engine, control) = (self.part.engine(), &self.part.control);
         let mut state = engine.lock();
