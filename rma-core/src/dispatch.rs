@@ -109,8 +109,8 @@ impl Table {
         let defaults = Self {
             kind: PeerKind::Node,
             eager_limit: RING_EAGER,
-            rdma_threshold: 64 << 10,
-            block_threshold: 64 << 10,
+            rdma_threshold: 256 << 10,
+            block_threshold: 256 << 10,
             chunk_size: RING_CHUNK,
             rdma_reason: "one copy by cross-memory attach repays its system call",
             ..Self::MAPPED

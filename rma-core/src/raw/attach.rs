@@ -1,5 +1,7 @@
 //! Attaching memory to a dynamic window, and detaching it. Both are local calls.
 
+use std::sync::atomic::Ordering;
+
 use rma_shm::Holder;
 
 use super::Window;
@@ -24,7 +26,9 @@ impl Window {
             |other| {
                 attach_error(format!("addresses {range:#x?} overlap those attached at {other:#x?}"))
             },
-        )
+        )?;
+        self.part.unmapped_regions.fetch_add(usize::from(!memory.is_mappable()), Ordering::Relaxed);
+        Ok(())
     }
 
     /// Closes the region that was attached at `base`. On return no origin reaches it.
@@ -37,6 +41,9 @@ impl Window {
         let region = self.regions(&mut state)?.remove(base.addr());
         let region =
             region.ok_or_else(|| attach_error(format!("no region is attached at {base:p}")))?;
+        self.part
+            .unmapped_regions
+            .fetch_sub(usize::from(!region.memory.is_mappable()), Ordering::Relaxed);
         control.generation().increment();
         let revoke = |&(channel, ticket)| {
             let mark =

@@ -266,6 +266,7 @@ impl<'a> Draft<'a> {
             position,
             descriptions: Vec::new(),
             common,
+            unmapped_regions: 0.into(),
             _registration: registration,
             holdings,
         })

@@ -106,10 +106,7 @@ impl Access {
         let (call, epoch) =
             (self.collective("a post", POSTED), link.starts.load(Ordering::Relaxed));
         if let Some(near) = &link.near {
-            return self
-                .part
-                .engine()
-                .wait_for_word(&call.wait(link.rank), || self.has_posted(near, epoch));
+            return self.part.await_word(&call.wait(link.rank), || self.has_posted(near, epoch));
         }
         let mut account = link.awaited.lock();
         while account.received < epoch {

@@ -79,7 +79,7 @@ impl Window {
             let (rank, previous) = neighbour(wrap(part.position + count - distance))?;
             let (call, arrived) =
                 (self.collective("a fence", 0), &previous.signals(part).1.arrived);
-            part.engine().wait_for_word(&call.wait(rank), || arrived.get() >= arrival)?;
+            part.await_word(&call.wait(rank), || arrived.get() >= arrival)?;
             distance *= 2;
         }
         Ok(())

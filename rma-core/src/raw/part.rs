@@ -1,13 +1,13 @@
 //! This rank's part of a window: its memory, and what it knows of its neighbours' parts.
 
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rma_shm::Block;
 
 use super::{Flavor, Hints};
-use crate::engine::Engine;
+use crate::engine::{Engine, Wait};
 use crate::error::Result;
 use crate::group::Group;
 use crate::protocol::{Control, Description};
@@ -27,7 +27,7 @@ bitflags::bitflags! {
     }
 }
 
-/// What a window and its contexts share. It never changes after creation.
+/// What a window and its contexts share. Only its counts and holdings change after creation.
 pub(super) struct Part {
     pub team: Team,
     /// The same at every rank. Topics of letters count from it.
@@ -45,6 +45,8 @@ pub(super) struct Part {
     pub descriptions: Vec<Description>,
     /// The memory of all ranks, if the window is shared and contiguous.
     pub common: Option<Block>,
+    /// How many of the regions attached here cannot be mapped by neighbours.
+    pub unmapped_regions: AtomicUsize,
     pub _registration: Option<Arc<Registration>>,
     pub holdings: Holdings,
 }
@@ -53,6 +55,18 @@ impl Part {
     #[inline]
     pub fn engine(&self) -> &Arc<Engine> {
         self.team.engine()
+    }
+
+    /// Waits for a neighbour's store. That may have to wait for this rank to serve an operation.
+    #[inline]
+    pub fn await_word(&self, wait: &Wait, done: impl FnMut() -> bool) -> Result<()> {
+        if self.traits.contains(Traits::MAPPABLE)
+            && self.unmapped_regions.load(Ordering::Relaxed) == 0
+        {
+            self.engine().wait_for_word(wait, done)
+        } else {
+            self.engine().wait_until(wait, done)
+        }
     }
 
     /// Whether operations may arrive that this process has to apply.

@@ -8,7 +8,6 @@ use super::completion::all;
 use super::early::POSTED;
 use super::epoch::{Mode, advance};
 use super::link::Link;
-use super::part::Traits;
 use super::{Assert, Window};
 use crate::engine::Haste;
 use crate::error::Result;
@@ -159,14 +158,10 @@ impl Window {
     pub fn wait(&self) -> Result<()> {
         let call = self.collective("a complete", COMPLETED);
         let ended = self.end_exposure(|link| match &link.near {
-            Some(_) => {
-                let (engine, wait, done) =
-                    (self.part.engine(), call.wait(link.rank), || self.has_completed(link));
-                match self.part.traits.contains(Traits::MAPPABLE) {
-                    true => engine.wait_for_word(&wait, done).map(|()| true),
-                    false => engine.wait_until(&wait, done).map(|()| true),
-                }
-            }
+            Some(_) => self
+                .part
+                .await_word(&call.wait(link.rank), || self.has_completed(link))
+                .map(|()| true),
             None => call.receive(link.rank).map(|_| true),
         });
         ended.map(drop)
