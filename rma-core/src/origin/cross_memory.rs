@@ -15,7 +15,7 @@ use crate::protocol::{Operation, Pending};
 
 /// The shortest block that is shared, and the shortest if the memory is mapped.
 const SHARED: usize = 32 << 10;
-pub(crate) const SHARED_THOUGH_MAPPED: usize = 512 << 10;
+pub(crate) const SHARED_THOUGH_MAPPED: usize = 768 << 10;
 /// The longest that is shared at once, which keeps a target from being held up for long.
 const STEP: usize = 16 << 20;
 /// Looking whether the target polls takes a small part of the copy: once for so many bytes.
