@@ -64,7 +64,7 @@ impl Engine {
         }
     }
 
-    /// Runs a long wait, whose polls make the helper's timer needless.
+    /// Runs a long wait, during which the helper may [`stretch`](Self::stretch) its timer.
     #[inline]
     pub(super) fn relieve_helper<T>(&self, wait: impl FnOnce() -> T) -> T {
         self.vigils.fetch_add(1, Ordering::Relaxed);
@@ -78,13 +78,18 @@ impl Engine {
         outcome
     }
 
-    /// Leaves a crowded core to a waiter: the timers of many helpers can take all its time.
+    /// Keeps the timer in proportion to a waiter's turns: those of many helpers can fill a core.
     fn stretch(&self, timeout: Duration) -> Duration {
-        if timeout.is_zero() || !self.is_crowded() || self.vigils.load(Ordering::Relaxed) == 0 {
+        let rest =
+            Duration::from_micros(self.crowding.load(Ordering::Relaxed) / 8).min(PATROL_PERIOD);
+        if timeout.is_zero()
+            || rest <= timeout.max(TICK)
+            || self.vigils.load(Ordering::Relaxed) == 0
+        {
             return timeout;
         }
         self.helper_rests.store(true, Ordering::SeqCst);
-        if self.vigils.load(Ordering::SeqCst) > 0 { PATROL_PERIOD } else { timeout }
+        if self.vigils.load(Ordering::SeqCst) > 0 { rest } else { timeout }
     }
 
     fn help(&self, stop: &AtomicBool) {

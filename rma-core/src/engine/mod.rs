@@ -48,8 +48,8 @@ pub(crate) struct Engine {
     helper_rests: AtomicBool,
     /// How many waiters sleep. The network cannot wake them, so the helper watches it meanwhile.
     sleepers: AtomicUsize,
-    /// Whether other threads wanted this core the last time that a waiter yielded it.
-    crowded: AtomicBool,
+    /// For how many microseconds a waiter last gave this core away, or 0 if nobody wanted it.
+    crowding: AtomicU64,
     /// Whether [`State::lock_requests`] has any, for those who do not hold the lock.
     pub has_lock_requests: AtomicBool,
 }
@@ -99,7 +99,7 @@ impl Engine {
             vigils: AtomicUsize::new(0),
             helper_rests: AtomicBool::new(false),
             sleepers: AtomicUsize::new(0),
-            crowded: AtomicBool::new(false),
+            crowding: AtomicU64::new(0),
             has_lock_requests: AtomicBool::new(false),
         })
     }
@@ -216,7 +216,7 @@ impl Engine {
 
     #[inline]
     pub fn is_crowded(&self) -> bool {
-        self.crowded.load(Ordering::Relaxed)
+        self.crowding.load(Ordering::Relaxed) > 0
     }
 
     /// Drives the engine once, unless another thread is at it. Returns whether anything arrived.

@@ -115,7 +115,9 @@ impl Engine {
     pub(super) fn yield_core(&self) {
         let before = Instant::now();
         std::thread::yield_now();
-        self.crowded.store(before.elapsed() > LONE_YIELD, Ordering::Relaxed);
+        let away = before.elapsed();
+        let crowding = if away > LONE_YIELD { away.as_micros() as u64 } else { 0 };
+        self.crowding.store(crowding, Ordering::Relaxed);
     }
 
     /// For a caller that polls: now and then, fails if the wait is hopeless and still not `done`.
