@@ -11,6 +11,7 @@ use crate::harness::{Case, Flavor, Issue, Job, Outcome, at, case};
 pub(super) const CASES: &[Case] = &[
     case!(a_fence_completes_gets_into_the_window).ranks(2),
     case!(order_keeps_a_put_behind_a_get),
+    case!(a_fence_keeps_a_get_behind_a_put).on(&[Flavor::Create]),
     case!(locks_in_one_order_do_not_deadlock).ranks(2),
     case!(a_region_is_attached_again_under_a_lock).on(Flavor::DYNAMIC).ranks(2),
 ];
@@ -55,6 +56,22 @@ fn order_keeps_a_put_behind_a_get(job: &Job) -> Outcome {
         }
         Ok(())
     })?;
+    window.free()
+}
+
+/// Two ranks fence without a flush, and `order` never has one.
+fn a_fence_keeps_a_get_behind_a_put(job: &Job) -> Outcome {
+    let window = job.window(LARGE)?;
+    let (data, seen, right) = (window.zeroed(LARGE), window.zeroed(LARGE), job.right());
+    window.fence(NONE)?;
+    for round in 1..=job.rounds(2000).max(20) {
+        data.store(0, round);
+        window.put(data, at(right, 0))?;
+        if round % 2 == 0 { window.fence(NONE) } else { window.order(right) }?;
+        window.get(seen, at(right, 0))?;
+        window.fence(NONE)?;
+        job.check_eq("the value after the put", seen.load(0), round);
+    }
     window.free()
 }
 

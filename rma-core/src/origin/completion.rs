@@ -174,6 +174,11 @@ impl Lane<'_> {
             let fetched =
                 if route.reply_bytes > 0 { board.channel(route.channel).mark() } else { 0 };
             route.ordered = route.ordered.max(route.updated).max(fetched);
+            // Such a fabric keeps writes and messages behind a write, but not reads.
+            let flush = board.network.as_ref().map(|network| network.limits().flush);
+            if route.unflushed && flush == Some(Flush::Message) {
+                route.precedes_reads = Header::new(Kind::Nothing).send(board, route.channel);
+            }
         })
     }
 

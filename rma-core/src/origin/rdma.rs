@@ -98,6 +98,18 @@ impl Lane<'_> {
         })
     }
 
+    /// Waits until a read cannot overtake the writes that [`order`](Self::order) has put before it.
+    #[inline]
+    fn await_ordered_writes(&self) -> Result<()> {
+        self.wait_for("an acknowledgement", |route, board| {
+            let is_clear = board.channel(route.channel).has_applied(route.precedes_reads);
+            if !is_clear {
+                board.request_acknowledgement(route.channel, route.precedes_reads);
+            }
+            is_clear.then_some(())
+        })
+    }
+
     /// Stops puts from being injected if a lock request or an ordered message is now in their way.
     #[inline]
     pub(super) fn review_injection(&self, route: &Route, board: &mut Switchboard) {
@@ -129,6 +141,9 @@ impl Lane<'_> {
             return Ok(None);
         }
         let is_write = matches!(action, Action::Put);
+        if !is_write {
+            self.await_ordered_writes()?;
+        }
         let (base, shape) =
             if is_write { (source.base.cast_mut(), source.shape) } else { (sink.base, sink.shape) };
         let staging = match shape.size() <= table.bounce_limit {

@@ -93,6 +93,8 @@ pub(crate) struct Route {
     pub unlocked: Mark,
     /// The last message that nothing may overtake by rdma.
     pub ordered: Mark,
+    /// The last message that no read may overtake, since it stands for the writes before it.
+    pub precedes_reads: Mark,
     pub lock: LockState,
     /// How many revocations of attached regions have come.
     pub generation: Arc<Counter>,
@@ -265,6 +267,7 @@ impl Routes {
             updated: 0,
             unlocked: 0,
             ordered: 0,
+            precedes_reads: 0,
             lock: LockState::Free,
             generation: Arc::default(),
             fault: None,
