@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::ptr;
 
 use super::copy_bytes;
-use super::vector::{RowLoop, each_row};
+use super::vector::{BlockLoop, RowLoop, each_row};
 use crate::Complex;
 use crate::scalar::Pair;
 
@@ -34,6 +34,14 @@ pub(super) trait Combine {
     }
 }
 
+impl<C: Combine> BlockLoop for C {
+    #[inline(always)]
+    unsafe fn block(target: *mut u8, source: *const u8, len: usize) {
+        // SAFETY: the caller's bytes are that many elements.
+        unsafe { C::elements(target, source, len / C::SIZE) }
+    }
+}
+
 impl<C: Combine> RowLoop for C {
     #[inline(always)]
     unsafe fn rows(
@@ -54,8 +62,8 @@ impl<C: Combine> RowLoop for C {
                 operands,
                 count,
                 #[inline(always)]
-                // SAFETY: each of the caller's rows is that many elements.
-                |to, from| unsafe { C::elements(to, from, len / C::SIZE) },
+                // SAFETY: the caller vouches for each row.
+                |to, from| unsafe { C::block(to, from, len) },
             );
         }
     }
@@ -95,8 +103,11 @@ unsafe fn update<T>(
     // SAFETY: the pieces follow each other, hold whole elements and add up to the caller's.
     unsafe {
         let mut at = 0;
-        while len - at >= 256 {
-            piece::<T, 256>(target.byte_add(at), operand.byte_add(at), combine);
+        while at != len & !255 {
+            // Storing each line before loading the next starts the stores, which are the limit.
+            for line in [0, 64, 128, 192] {
+                piece::<T, 64>(target.byte_add(at + line), operand.byte_add(at + line), combine);
+            }
             at += 256;
             // No instruction, but it keeps the compiler from vectorising across pieces, by gathers.
             std::arch::asm!("", options(nomem, nostack, preserves_flags));

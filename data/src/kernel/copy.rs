@@ -7,7 +7,7 @@ use std::mem::MaybeUninit;
 use std::ops::RangeInclusive;
 use std::ptr;
 
-use super::vector::{RowLoop, RowsFn, Versions, each_row, has_wide_vectors};
+use super::vector::{BlockFn, BlockLoop, RowLoop, RowsFn, Versions, each_row, has_wide_vectors};
 use super::zip::{self, Kernel};
 use crate::{Cursor, Run, Shape};
 
@@ -58,23 +58,23 @@ pub unsafe fn fetch_bytes(dst: *mut u8, src: *const u8, len: usize) {
 /// As for [`copy_bytes`], and `len` is at least three cache lines.
 #[inline(never)]
 unsafe fn by_vectors(dst: *mut u8, src: *const u8, len: usize) {
-    static VERSIONS: Versions = Versions::vectorized::<AligningCopier>();
+    static VERSIONS: Versions<BlockFn> = Versions::of_block::<AligningCopier>();
     // SAFETY: either way copies the caller's bytes, and the loop gets no overlap.
     unsafe {
         if dst.addr().abs_diff(src.addr()) >= len && has_wide_vectors() {
-            VERSIONS.best()(dst, 0, src, 0, len, 1);
+            VERSIONS.best()(dst, src, len);
         } else {
             ptr::copy(src, dst, len);
         }
     }
 }
 
-/// Copies one row of at least three cache lines, by stores that cross none.
+/// Copies at least three cache lines, by stores that cross none.
 struct AligningCopier;
 
-impl RowLoop for AligningCopier {
+impl BlockLoop for AligningCopier {
     #[inline(always)]
-    unsafe fn rows(dst: *mut u8, _: isize, src: *const u8, _: isize, len: usize, _: usize) {
+    unsafe fn block(dst: *mut u8, src: *const u8, len: usize) {
         let head = dst.addr().wrapping_neg() % 64;
         // SAFETY: the head is less than a line, so a whole chunk is left behind it.
         unsafe {
@@ -172,7 +172,7 @@ pub unsafe fn fetch_run(dst_base: *mut u8, into: &mut Cursor, base: *const u8, r
 #[derive(Clone, Copy)]
 struct Copier;
 
-static VERSIONS: Versions = Versions::vectorized::<Copier>();
+static VERSIONS: Versions<RowsFn> = Versions::of_rows::<Copier>();
 
 /// Longer rows repay a call to `memmove`, which aligns its stores.
 const INLINE_ROW_LIMIT: usize = 1024;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::combine::*;
-use super::vector::{RowsFn, Versions};
+use super::vector::{BlockFn, BlockLoop, RowLoop, RowsFn, Versions};
 use super::wide::*;
 use super::zip::{self, Kernel};
 use crate::{Complex, Cursor, Element, Op, Run, Shape, scalar};
@@ -33,7 +33,8 @@ struct Entry {
 #[derive(Clone, Copy)]
 struct Loops {
     one: unsafe fn(*mut u8, *const u8),
-    rows: Versions,
+    block: Versions<BlockFn>,
+    rows: Versions<RowsFn>,
 }
 
 /// From this many bytes, aligning the target's stores to cache lines repays a second call.
@@ -78,10 +79,10 @@ impl Reduction {
         unsafe {
             if bytes == self.size() {
                 (self.0.loops.one)(target, operand);
-            } else if (bytes < ALIGN_THRESHOLD || target.addr().is_multiple_of(CACHE_LINE))
-                && let Some(rows) = self.0.loops.rows.known_best()
+            } else if (target.addr().is_multiple_of(CACHE_LINE) || bytes < ALIGN_THRESHOLD)
+                && let Some(block) = self.0.loops.block.known_best()
             {
-                rows(target, 0, operand, 0, bytes, 1);
+                block(target, operand, bytes);
             } else {
                 self.apply_aligning(target, operand, bytes);
             }
@@ -93,12 +94,12 @@ impl Reduction {
     /// As for [`apply`](Self::apply).
     #[inline(never)]
     unsafe fn apply_aligning(self, target: *mut u8, operand: *const u8, bytes: usize) {
-        let rows = self.0.loops.rows.best();
+        let block = self.0.loops.block.best();
         let head = (target.addr().wrapping_neg() % CACHE_LINE).min(bytes) & !(self.size() - 1);
         // SAFETY: the caller's elements are split in two at a boundary between elements.
         unsafe {
-            rows(target, 0, operand, 0, head, 1);
-            rows(target.wrapping_add(head), 0, operand.wrapping_add(head), 0, bytes - head, 1);
+            block(target, operand, head);
+            block(target.wrapping_add(head), operand.wrapping_add(head), bytes - head);
         }
     }
 
@@ -172,13 +173,14 @@ impl fmt::Debug for Reduction {
 struct Reducer {
     size: usize,
     one: unsafe fn(*mut u8, *const u8),
+    block: BlockFn,
     rows: RowsFn,
 }
 
 impl Reducer {
     fn new(reduction: Reduction) -> Self {
-        let Loops { one, rows } = &reduction.0.loops;
-        Self { size: reduction.size(), one: *one, rows: rows.best() }
+        let Loops { one, block, rows } = &reduction.0.loops;
+        Self { size: reduction.size(), one: *one, block: block.best(), rows: rows.best() }
     }
 }
 
@@ -195,7 +197,7 @@ impl Kernel for Reducer {
             if len == self.size {
                 (self.one)(target, source);
             } else {
-                (self.rows)(target, 0, source, 0, len, 1);
+                (self.block)(target, source, len);
             }
         }
     }
@@ -216,11 +218,12 @@ static TABLE: [[Option<Entry>; Op::ALL.len()]; Element::ALL.len()] = {
 };
 
 const fn vector<C: Combine>() -> Option<Loops> {
-    Some(Loops { one: C::one, rows: Versions::vectorized::<C>() })
+    Some(Loops { one: C::one, block: Versions::of_block::<C>(), rows: Versions::of_rows::<C>() })
 }
 
 const fn plain<C: Combine>() -> Option<Loops> {
-    Some(Loops { one: C::one, rows: Versions::scalar::<C>() })
+    let (block, rows) = (C::block as BlockFn, C::rows as RowsFn);
+    Some(Loops { one: C::one, block: Versions::scalar(block), rows: Versions::scalar(rows) })
 }
 
 const fn loops(op: Op, element: Element) -> Option<Loops> {
@@ -329,6 +332,12 @@ mod tests {
                 // SAFETY: as above.
                 unsafe { rows(target.as_mut_ptr(), 700, operand.as_ptr(), 700, len, 2) };
                 assert_eq!(target, expected, "{reduction:?}");
+            }
+            for block in entry.loops.block.supported() {
+                let mut target: Vec<u8> = bytes(3).collect();
+                // SAFETY: as above.
+                unsafe { block(target.as_mut_ptr(), operand.as_ptr(), len) };
+                assert_eq!(target[..700], expected[..700], "{reduction:?}");
             }
         }
     }
