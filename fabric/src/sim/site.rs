@@ -4,11 +4,12 @@ use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::ops::{Index, IndexMut};
 
-use fastrand::Rng;
+use rustix::io::Errno;
 
 use super::bell::Bell;
 use super::bus::Bus;
-use super::regions::Regions;
+use super::dice::Dice;
+use super::regions::{Region, Regions};
 
 /// A program that breaks a rule in a loop says nothing new after this many times.
 const MOST_VIOLATIONS: usize = 100;
@@ -33,8 +34,6 @@ pub struct Counts {
     pub doorbells: u64,
     /// Completions that were polled for the above. Only that profile counts these too.
     pub completions: u64,
-    /// Registrations.
-    pub registrations: u64,
     /// The bytes that are registered now.
     pub registered_bytes: u64,
 }
@@ -49,7 +48,6 @@ impl std::iter::Sum for Counts {
             atomics: sum.atomics + next.atomics,
             doorbells: sum.doorbells + next.doorbells,
             completions: sum.completions + next.completions,
-            registrations: sum.registrations + next.registrations,
             registered_bytes: sum.registered_bytes + next.registered_bytes,
         })
     }
@@ -59,31 +57,28 @@ impl std::iter::Sum for Counts {
 #[derive(Default)]
 pub struct Station {
     pub regions: Regions,
-    pub bus: Bus,
+    pub bus: Bus<StationId>,
     /// Rung whenever a link goes down, and by the device when it has something to show.
     pub bell: Bell,
     pub counts: Counts,
     dead: bool,
 }
 
+/// All the stations of a network.
 pub struct Site {
     pub stations: Vec<Station>,
-    pub dice: Rng,
+    pub dice: Dice,
     pub violations: Vec<String>,
     pub pinning_limit: usize,
     names: HashMap<Box<[u8]>, StationId>,
     cuts: HashSet<[StationId; 2]>,
-    /// How often work that could move does not, out of 256. Seeds differ in temper.
-    sloth: u8,
 }
 
 impl Site {
     pub fn new(seed: u64) -> Self {
-        let mut dice = Rng::with_seed(seed);
         Self {
             stations: Vec::new(),
-            sloth: [32, 96, 160, 208][dice.usize(..4)],
-            dice,
+            dice: Dice::new(seed),
             violations: Vec::new(),
             pinning_limit: usize::MAX,
             names: HashMap::new(),
@@ -104,18 +99,42 @@ impl Site {
         *self.names.get(address).expect("the address is that of an endpoint on this network")
     }
 
-    /// Whether a step that could be taken now is put off.
-    pub fn dawdles(&mut self) -> bool {
-        self.dice.u8(..) < self.sloth
-    }
-
-    pub fn one_in(&mut self, odds: u32) -> bool {
-        self.dice.u32(..odds) == 0
-    }
-
     pub fn violation(&mut self, station: StationId, what: impl Display) {
         if self.violations.len() < MOST_VIOLATIONS {
             self.violations.push(format!("endpoint {station}: {what}"));
+        }
+    }
+
+    /// Registers a region, as [`Regions::insert`] does, and returns its key.
+    pub fn register(
+        &mut self,
+        station: StationId,
+        region: Region,
+        key: Option<u64>,
+    ) -> Result<u64, Errno> {
+        let owner = &mut self.stations[station];
+        let outcome = owner.regions.insert(&mut self.dice, region, key, self.pinning_limit);
+        match (outcome, key) {
+            (Ok(_), _) => owner.counts.registered_bytes += region.span.len() as u64,
+            (Err(Errno::NOKEY), Some(key)) => {
+                self.violation(station, format_args!("the key {key:#x} is in use already"));
+            }
+            (Err(_), _) => {}
+        }
+        outcome
+    }
+
+    /// Closes a region, once the writes that were acknowledged have landed in it.
+    pub fn deregister(&mut self, station: StationId, key: u64) {
+        let owner = &mut self[station];
+        let span = owner.regions.remove(key).span;
+        owner.counts.registered_bytes -= span.len() as u64;
+        if span.is_mapped() {
+            owner.bus.end_atomic();
+            owner.bus.land(|_, place| place.overlaps(span));
+        } else {
+            // An adapter would have gone on using the old pages.
+            self.violation(station, format_args!("{span:x?} was unmapped while registered"));
         }
     }
 

@@ -1,18 +1,23 @@
 //! The calls that post work and read completions. They turn C's arguments into operations.
 //!
-//! All trust the back end for valid pointers, and for buffers that live until completion.
+//! Each entry point may assume what its manual page asks of the caller. In particular a message is
+//! *well formed*: its vectors have an element, and its buffers and context live until completion.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::mem::zeroed;
 
-use super::objects::{enter, key_of, refuse};
+use super::objects::{handle, key_of};
 use super::operation::{Action, Buffer, Operation, Ticket};
+use super::provider::{Provider, refuse};
 use crate::ofi::sys::*;
-use crate::sim::bus::Span;
-use crate::sim::world::World;
+use crate::sim::site::Site;
+use crate::sim::span::Span;
 use crate::{Atomics, Remote};
 
 /// Reads one element of an I/O vector, whose length counts `unit`s, and its descriptor.
+///
+/// # Safety
+/// Both are part of a well-formed message.
 unsafe fn buffer<T>(vector: *const T, descriptor: *mut *mut c_void, unit: usize) -> Buffer {
     // SAFETY: an `fi_ioc` has the shape of an `iovec`; descriptors may be left out.
     unsafe {
@@ -35,10 +40,12 @@ struct Call {
     is_plain: bool,
 }
 
+/// # Safety
+/// The endpoint is open, and `call` comes from a well-formed message.
 unsafe fn post(endpoint: *mut fid_ep, call: Call, flags: u64) -> isize {
     const LEVELS: u64 = FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
     let Call { action, local, address, remote, context, is_plain } = call;
-    let start = |World { site, ofi, .. }: &mut World, me| {
+    let start = |provider: &mut Provider, site: &mut Site, me| {
         if flags & !LEVELS != FI_COMPLETION {
             return refuse(site, me, &format!("work has the flags {flags:#x}"));
         } else if !is_plain || remote.is_some_and(|remote| remote.len != local.span.len()) {
@@ -47,14 +54,14 @@ unsafe fn post(endpoint: *mut fid_ep, call: Call, flags: u64) -> isize {
         let remote = remote.map(|it| Remote { address: it.addr, key: it.key }).unwrap_or_default();
         // SAFETY: a context is the provider's until completion.
         let ticket = unsafe { Ticket::new(context, local) };
-        ofi.post(site, me, address, Operation::new(action, ticket, remote, flags & LEVELS))
+        provider.post(site, me, address, Operation::new(action, ticket, remote, flags & LEVELS))
     };
-    // SAFETY: see the module.
-    unsafe { enter(endpoint, start) as isize }
+    // SAFETY: promised by the caller.
+    unsafe { handle(endpoint).enter(start) as isize }
 }
 
 pub unsafe extern "C" fn send(endpoint: *mut fid_ep, message: *const fi_msg, flags: u64) -> isize {
-    // SAFETY: see the module.
+    // SAFETY: the endpoint is open and the message well formed.
     unsafe {
         let fi_msg { msg_iov, desc, iov_count, addr: address, context, .. } = *message;
         let (local, is_plain) = (buffer(msg_iov, desc, 1), iov_count == 1);
@@ -63,8 +70,10 @@ pub unsafe extern "C" fn send(endpoint: *mut fid_ep, message: *const fi_msg, fla
     }
 }
 
+/// # Safety
+/// The message is well formed.
 unsafe fn transfer(action: Action, message: *const fi_msg_rma) -> Call {
-    // SAFETY: see the module.
+    // SAFETY: promised by the caller.
     unsafe {
         let message = *message;
         Call {
@@ -79,17 +88,19 @@ unsafe fn transfer(action: Action, message: *const fi_msg_rma) -> Call {
 }
 
 pub unsafe extern "C" fn write(to: *mut fid_ep, message: *const fi_msg_rma, flags: u64) -> isize {
-    // SAFETY: see the module.
+    // SAFETY: the endpoint is open and the message well formed.
     unsafe { post(to, transfer(Action::Write, message), flags) }
 }
 
 pub unsafe extern "C" fn read(to: *mut fid_ep, message: *const fi_msg_rma, flags: u64) -> isize {
-    // SAFETY: see the module.
+    // SAFETY: the endpoint is open and the message well formed.
     unsafe { post(to, transfer(Action::Read, message), flags) }
 }
 
+/// # Safety
+/// The message is well formed.
 unsafe fn atomic(message: *const fi_msg_atomic, compare: Option<Buffer>, result: Buffer) -> Call {
-    // SAFETY: see the module.
+    // SAFETY: promised by the caller.
     unsafe {
         let (message, remote) = (*message, *(*message).rma_iov);
         let operand = buffer(message.msg_iov, message.desc, 8);
@@ -115,7 +126,7 @@ pub unsafe extern "C" fn fetch(
     _results: usize,
     flags: u64,
 ) -> isize {
-    // SAFETY: see the module.
+    // SAFETY: the endpoint is open, and the message and the other vectors are well formed.
     unsafe { post(endpoint, atomic(message, None, buffer(result, result_descriptor, 8)), flags) }
 }
 
@@ -130,7 +141,7 @@ pub unsafe extern "C" fn compare(
     _results: usize,
     flags: u64,
 ) -> isize {
-    // SAFETY: see the module.
+    // SAFETY: the endpoint is open, and the message and the other vectors are well formed.
     unsafe {
         let compare = Some(buffer(compare, compare_descriptor, 8));
         post(endpoint, atomic(message, compare, buffer(result, result_descriptor, 8)), flags)
@@ -143,10 +154,10 @@ pub unsafe extern "C" fn is_valid(
     op: fi_op,
     count: *mut usize,
 ) -> c_int {
-    // SAFETY: see the module.
+    // SAFETY: the endpoint is open and `count` writable.
     let atomics = unsafe {
         count.write(1);
-        enter(endpoint, |world, me| world.ofi.at(me).manners.atomics)
+        handle(endpoint).enter(|provider, _, me| provider.endpoints[me].manners.atomics)
     };
     let known = datatype == FI_UINT64 && [FI_SUM, FI_CSWAP].contains(&op);
     if known && atomics != Atomics::Absent { 0 } else { -libc::EOPNOTSUPP }
@@ -160,11 +171,11 @@ pub unsafe extern "C" fn receive(
     _source: fi_addr_t,
     context: *mut c_void,
 ) -> isize {
-    // SAFETY: see the module.
+    // SAFETY: the endpoint is open, and the buffer and the context live until completion.
     unsafe {
         let span = Span::new(base.cast(), len);
         let ticket = Ticket::new(context, Buffer { span, key: key_of(descriptor), vector: None });
-        enter(endpoint, |world, me| world.ofi.receive(&mut world.site, me, ticket)) as isize
+        handle(endpoint).enter(|provider, site, me| provider.receive(site, me, ticket)) as isize
     }
 }
 
@@ -173,11 +184,11 @@ pub unsafe extern "C" fn read_queue(
     entries: *mut c_void,
     room: usize,
 ) -> isize {
-    let poll = |World { site, ofi, .. }: &mut World, me| {
-        ofi.drive(site, me);
+    let poll = |provider: &mut Provider, site: &mut Site, me| {
+        provider.drive(site, me);
         let mut count = 0;
         while count < room
-            && let Some((op_context, len)) = ofi.at(me).take_completion(site, me)
+            && let Some((op_context, len)) = provider.endpoints[me].take_completion(site, me)
         {
             let entry = fi_cq_msg_entry { op_context, flags: 0, len };
             // SAFETY: there is room for this many entries of the queue's format.
@@ -185,13 +196,13 @@ pub unsafe extern "C" fn read_queue(
             count += 1;
         }
         match count {
-            0 if ofi.at(me).error.is_some() => -(FI_EAVAIL as isize),
+            0 if provider.endpoints[me].error.is_some() => -(FI_EAVAIL as isize),
             0 => -FI_EAGAIN as isize,
             _ => count as isize,
         }
     };
-    // SAFETY: see the module.
-    unsafe { enter(queue, poll) }
+    // SAFETY: the queue is open.
+    unsafe { handle(queue).enter(poll) }
 }
 
 pub unsafe extern "C" fn read_error(
@@ -199,13 +210,15 @@ pub unsafe extern "C" fn read_error(
     entry: *mut fi_cq_err_entry,
     _flags: u64,
 ) -> isize {
-    // SAFETY: see the module; zero is a valid entry.
+    // SAFETY: the queue is open and `entry` writable; zero is a valid entry.
     unsafe {
-        enter(queue, |World { site, ofi, .. }, me| {
+        handle(queue).enter(|provider, site, me| {
             if (*entry).err_data_size != 0 && (*entry).err_data.is_null() {
                 return refuse(site, me, "err_data_size is not initialised") as isize;
             }
-            let Some((context, err)) = ofi.at(me).error.take() else { return -FI_EAGAIN as isize };
+            let Some((context, err)) = provider.endpoints[me].error.take() else {
+                return -FI_EAGAIN as isize;
+            };
             let (flags, len) = (site.dice.u64(..), site.dice.usize(..));
             let op_context = std::ptr::with_exposed_provenance_mut(context);
             entry.write(fi_cq_err_entry {
@@ -232,7 +245,7 @@ pub unsafe extern "C" fn describe_error(
 }
 
 pub unsafe extern "C" fn try_wait(fabric: *mut fid_fabric, _: *mut *mut fid, _: c_int) -> c_int {
-    // SAFETY: see the module.
-    let sleeps = unsafe { enter(fabric, |world, me| world.ofi.try_sleep(&mut world.site, me)) };
+    // SAFETY: the fabric is open.
+    let sleeps = unsafe { handle(fabric).enter(|provider, site, me| provider.try_sleep(site, me)) };
     if sleeps { 0 } else { -FI_EAGAIN }
 }

@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int};
 use std::ptr::null_mut;
 
-use super::manners;
+use super::provider::Provider;
 use crate::Atomics;
 use crate::ofi::library::text;
 use crate::ofi::sys::*;
@@ -56,12 +56,12 @@ pub unsafe extern "C" fn getinfo(
     hints: *const fi_info,
     found: *mut *mut fi_info,
 ) -> c_int {
-    let handle = Handle::opening();
+    let handle = Handle::<Provider>::opening();
     // SAFETY: the hints came from `dupinfo`.
     let mut entry = unsafe { *hints.cast::<Entry>() };
     // SAFETY: null or a C string.
     let wanted = unsafe { text(entry.fabric.prov_name) };
-    let manners = manners::of(handle.profile).with(entry.info.caps);
+    let manners = handle.enter(|provider, _, _| provider.manners).with(entry.info.caps);
     let name = manners.name.to_string_lossy();
     let matches = (wanted.is_empty() || wanted == name || name.starts_with(&format!("{wanted};")))
         && entry.endpoint.type_ == FI_EP_RDM
@@ -72,7 +72,7 @@ pub unsafe extern "C" fn getinfo(
     if !matches {
         return -FI_ENODATA;
     }
-    let build = handle.enter(|world, _| world.ofi.build(&mut world.site));
+    let build = handle.enter(|provider, site, _| provider.build(site));
     let optional = if build.takes_options { manners.optional_mr_mode } else { 0 };
     entry.info.mode = manners.mode;
     (entry.transmit.size, entry.receive.size) = (build.transmits, build.receives);

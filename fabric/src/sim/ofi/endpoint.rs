@@ -1,14 +1,12 @@
-//! Endpoints: what they accept, what they report, and when they may sleep.
+//! Each station's objects, and the completions that it has yet to report.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::ffi::c_void;
+use std::ops::{Index, IndexMut};
 
-use super::link::Link;
 use super::manners::Manners;
-use super::objects::refuse;
-use super::operation::{Action, Operation, Ticket};
+use super::operation::Ticket;
 use crate::ofi::sys::*;
-use crate::sim::regions::LOCAL_WRITE;
 use crate::sim::site::{Site, StationId};
 
 /// The kinds of libfabric object.
@@ -20,16 +18,6 @@ pub enum Class {
     Addresses,
     Endpoint,
     Region,
-}
-
-/// The limits that the seed has drawn for every endpoint of a network.
-#[derive(Clone, Copy)]
-pub struct Build {
-    pub transmits: usize,
-    pub receives: usize,
-    pub largest: usize,
-    /// Whether providers take the modes that they could do without.
-    pub takes_options: bool,
 }
 
 /// Work that is over, though the caller has not been told.
@@ -46,8 +34,9 @@ pub struct Endpoint {
     pub manners: Manners,
     /// How many objects of each class are open.
     pub open: [usize; 6],
-    /// Whether an address vector and a completion queue are bound.
-    pub bound: [bool; 2],
+    pub addresses_are_bound: bool,
+    /// For both transmits and receives.
+    pub queue_is_bound: bool,
     pub enabled: bool,
     pub job_key: Option<Vec<u8>>,
     pub addresses: Vec<StationId>,
@@ -61,12 +50,12 @@ pub struct Endpoint {
     pub incoming: BTreeSet<StationId>,
     /// Whether a poll might do something.
     pub restless: bool,
-    finished: Vec<Finished>,
+    pub finished: Vec<Finished>,
     /// Transmits that the caller has not seen complete.
-    transmits: usize,
+    pub transmits: usize,
     /// For how many more polls it refuses all work.
-    sulks: u8,
-    has_received: bool,
+    pub sulks: u8,
+    pub has_received: bool,
 }
 
 impl Endpoint {
@@ -74,7 +63,8 @@ impl Endpoint {
         Self {
             manners,
             open: [0; 6],
-            bound: [false; 2],
+            addresses_are_bound: false,
+            queue_is_bound: false,
             enabled: false,
             job_key: None,
             addresses: Vec::new(),
@@ -112,7 +102,7 @@ impl Endpoint {
         site: &mut Site,
         me: StationId,
     ) -> Option<(*mut c_void, usize)> {
-        if self.error.is_some() || self.finished.is_empty() || site.dawdles() {
+        if self.error.is_some() || self.finished.is_empty() || site.dice.dawdles() {
             return None;
         }
         let Finished { ticket, is_receive, outcome } =
@@ -122,8 +112,8 @@ impl Endpoint {
         }
         self.transmits -= usize::from(!is_receive);
         self.has_received |= is_receive;
-        let bytes =
-            outcome.map_err(|code| self.error = Some((ticket.context.address(), code))).ok()?;
+        self.error = outcome.as_ref().err().map(|&code| (ticket.context.address(), code));
+        let bytes = outcome.ok()?;
         ticket.buffer.span.store(&bytes);
         // The length means nothing for a transmit.
         let len = if is_receive { bytes.len() } else { site.dice.usize(..) };
@@ -131,184 +121,31 @@ impl Endpoint {
     }
 }
 
-/// A network's endpoints, and the links between them.
+/// The endpoints of a network, by station.
 #[derive(Default)]
-pub struct Endpoints {
-    build: Option<Build>,
-    all: Vec<Option<Endpoint>>,
-    /// By origin and target.
-    links: HashMap<(StationId, StationId), Link>,
-}
+pub struct Endpoints(Vec<Option<Endpoint>>);
 
 impl Endpoints {
-    pub fn build(&mut self, site: &mut Site) -> Build {
-        *self.build.get_or_insert_with(|| Build {
-            transmits: [4, 32, 1024, 1024][site.dice.usize(..4)],
-            receives: [8, 32, 1024, 1024][site.dice.usize(..4)],
-            largest: [8 << 10, 100_000, usize::MAX, usize::MAX][site.dice.usize(..4)],
-            takes_options: !site.one_in(3),
-        })
-    }
-
     pub fn add(&mut self, station: StationId, endpoint: Endpoint) {
-        self.all.resize_with(self.all.len().max(station + 1), || None);
-        self.all[station] = Some(endpoint);
+        self.0.resize_with(self.0.len().max(station + 1), || None);
+        self.0[station] = Some(endpoint);
     }
 
     pub fn exists(&self, station: StationId) -> bool {
-        self.all.get(station).is_some_and(Option::is_some)
+        self.0.get(station).is_some_and(Option::is_some)
     }
+}
 
-    pub fn at(&mut self, station: StationId) -> &mut Endpoint {
-        self.all[station].as_mut().expect("the station has opened its fabric")
+impl Index<StationId> for Endpoints {
+    type Output = Endpoint;
+
+    fn index(&self, station: StationId) -> &Endpoint {
+        self.0[station].as_ref().expect("the station has opened its fabric")
     }
+}
 
-    pub fn reaches(&mut self, site: &Site, from: StationId, to: StationId) -> bool {
-        let key = |station: StationId| self.all[station].as_ref().map(|it| &it.job_key);
-        site.reaches(from, to) && key(from) == key(to)
-    }
-
-    /// Accepts a transmit, or returns libfabric's code.
-    pub fn post(
-        &mut self,
-        site: &mut Site,
-        me: StationId,
-        to: fi_addr_t,
-        mut work: Operation,
-    ) -> i32 {
-        let build = self.build(site);
-        let endpoint = self.at(me);
-        let index = to.wrapping_sub(endpoint.first_address) as usize;
-        let Some(&target) = endpoint.addresses.get(index).filter(|_| endpoint.enabled) else {
-            return refuse(site, me, "work for an unknown address, or before fi_enable");
-        };
-        if let Err(what) = work.check(&endpoint.manners, &site[me].regions, build.largest) {
-            return refuse(site, me, &what);
-        }
-        if endpoint.sulks == 0 && site.one_in(32) {
-            endpoint.sulks = site.dice.u8(1..4);
-        }
-        if endpoint.sulks > 0 || endpoint.transmits == build.transmits {
-            return -FI_EAGAIN;
-        }
-        let manners = endpoint.manners;
-        endpoint.restless = true;
-        endpoint.outgoing.insert(target);
-        self.at(target).incoming.insert(me);
-        let link = self.links.entry((me, target)).or_insert_with(|| {
-            site[me].counts.connections += 1;
-            Link::default()
-        });
-        if !link.is_open() {
-            return -FI_EAGAIN;
-        }
-        let counts = &mut site[me].counts;
-        *match work.action {
-            Action::Send => &mut counts.messages,
-            Action::Write => &mut counts.writes,
-            Action::Read => &mut counts.reads,
-            Action::Atomic { .. } => &mut counts.atomics,
-        } += 1;
-        let fetches = work.fetches();
-        let ticket = work.ticket.as_mut().expect("new work has its ticket");
-        ticket.seal(manners.mode, site.dice.u64(..));
-        if fetches {
-            ticket.buffer.span.poison();
-        }
-        let leaves = !site.dawdles();
-        work.held = !leaves;
-        link.push(work);
-        self.at(me).transmits += 1;
-        if leaves && !(manners.offloads && site.dawdles()) {
-            self.advance(site, (me, target), me);
-        }
-        0
-    }
-
-    /// Accepts a receive, or returns libfabric's code.
-    pub fn receive(&mut self, site: &mut Site, me: StationId, mut ticket: Ticket) -> i32 {
-        let depth = self.build(site).receives;
-        let endpoint = self.at(me);
-        if let Err(what) = ticket.buffer.check(&endpoint.manners, &site[me].regions, LOCAL_WRITE) {
-            return refuse(site, me, &what);
-        } else if endpoint.receives.len() == depth
-            || (endpoint.manners.defers_receives && site.one_in(8))
-        {
-            return -FI_EAGAIN;
-        }
-        ticket.seal(endpoint.manners.mode, site.dice.u64(..));
-        // Buffers that were never filled stay untouched, so that thousands of endpoints fit.
-        let span = ticket.buffer.span;
-        if let Some(start) = span.part(0, span.len().min(256)).filter(|_| endpoint.has_received) {
-            start.poison();
-        }
-        endpoint.receives.push_back(ticket);
-        if !endpoint.incoming.is_empty() {
-            endpoint.wake(site, me);
-        }
-        0
-    }
-
-    /// Moves some of what a poll by `me` can move.
-    pub fn drive(&mut self, site: &mut Site, me: StationId) {
-        let endpoint = self.at(me);
-        endpoint.restless = false;
-        endpoint.sulks = endpoint.sulks.saturating_sub(1);
-        let outgoing = endpoint.outgoing.iter().map(|&target| (me, target));
-        let incoming = endpoint.incoming.iter().map(|&origin| (origin, me));
-        let mut pairs: Vec<_> = outgoing.chain(incoming).collect();
-        site.dice.shuffle(&mut pairs);
-        for pair in pairs {
-            self.advance(site, pair, me);
-        }
-        site.stations[me].bus.trickle(&mut site.dice);
-    }
-
-    fn advance(
-        &mut self,
-        site: &mut Site,
-        (origin, target): (StationId, StationId),
-        me: StationId,
-    ) {
-        let mut link = self.links.remove(&(origin, target)).expect("posting made the link");
-        link.advance(self, site, (origin, target), me);
-        if link.is_idle() {
-            self.at(origin).outgoing.remove(&target);
-            self.at(target).incoming.remove(&origin);
-        }
-        self.links.insert((origin, target), link);
-    }
-
-    /// Arms the bell, unless a poll has something to do.
-    pub fn try_sleep(&mut self, site: &mut Site, me: StationId) -> bool {
-        let Self { all, links, .. } = self;
-        let endpoint = all[me].as_ref().expect("the station has opened its fabric");
-        let is_doomed = |&to: &StationId| !site.reaches(me, to) && links[&(me, to)].is_awaited();
-        let busy = endpoint.restless
-            || endpoint.error.is_some()
-            || !endpoint.finished.is_empty()
-            || endpoint.outgoing.iter().any(is_doomed);
-        if !busy {
-            site[me].bell.silence();
-            site[me].bell.arm();
-        }
-        !busy
-    }
-
-    /// Takes an endpoint off the network, and forgets all that it has lent.
-    pub fn shut_down(&mut self, site: &mut Site, me: StationId) {
-        site.unplug(me);
-        let endpoint = self.at(me);
-        endpoint.enabled = false;
-        endpoint.receives.clear();
-        endpoint.finished.clear();
-        let (outgoing, incoming) = (endpoint.outgoing.clone(), endpoint.incoming.clone());
-        for target in outgoing {
-            self.links.get_mut(&(me, target)).expect("posting made the link").cancel();
-            self.at(target).wake(site, target);
-        }
-        for origin in incoming {
-            self.at(origin).wake(site, origin);
-        }
+impl IndexMut<StationId> for Endpoints {
+    fn index_mut(&mut self, station: StationId) -> &mut Endpoint {
+        self.0[station].as_mut().expect("the station has opened its fabric")
     }
 }

@@ -63,9 +63,10 @@ impl Link {
         (origin, target): (StationId, StationId),
         caller: StationId,
     ) {
-        let manners = endpoints.at(origin).manners;
+        let manners = endpoints[origin].manners;
+        let is_one_job = endpoints[origin].job_key == endpoints[target].job_key;
         let mut turn = Turn { link: self, endpoints, site, manners, origin, target, caller };
-        if !turn.endpoints.reaches(turn.site, origin, target) {
+        if !is_one_job || !turn.site.reaches(origin, target) {
             turn.break_off(libc::EHOSTUNREACH);
         }
         turn.shake_hands();
@@ -88,18 +89,18 @@ struct Turn<'a> {
 impl Turn<'_> {
     /// Whether to take a step that is possible. Either way, the caller has reason to poll again.
     fn ventures(&mut self) -> bool {
-        self.endpoints.at(self.caller).restless = true;
-        !self.site.dawdles()
+        self.endpoints[self.caller].restless = true;
+        !self.site.dice.dawdles()
     }
 
     fn wake(&mut self, station: StationId) {
-        self.endpoints.at(station).wake(self.site, station);
+        self.endpoints[station].wake(self.site, station);
     }
 
     fn complete(&mut self, work: &mut Operation, outcome: Result<Vec<u8>, i32>) {
         if let Some(ticket) = work.ticket.take() {
             let finished = Finished { ticket, is_receive: false, outcome };
-            self.endpoints.at(self.origin).finish(self.site, self.origin, finished);
+            self.endpoints[self.origin].finish(self.site, self.origin, finished);
         }
     }
 
@@ -108,7 +109,7 @@ impl Turn<'_> {
         self.link.handshake = Handshake::Done;
         self.site[self.target].bus.end_atomic();
         // What has completed did arrive, but is lost with an earlier operation that it must follow.
-        let mut arrives = self.endpoints.at(self.target).enabled;
+        let mut arrives = self.endpoints[self.target].enabled;
         for mut work in std::mem::take(&mut self.link.queue) {
             if work.ticket.is_some() {
                 arrives &= work.fetches() || !self.manners.connects;
@@ -170,7 +171,7 @@ impl Turn<'_> {
         {
             looked += 1;
             let starves = matches!(work.action, Action::Send)
-                && self.endpoints.at(self.target).receives.is_empty();
+                && self.endpoints[self.target].receives.is_empty();
             if starves && self.manners.connects {
                 return;
             }
@@ -224,12 +225,8 @@ impl Turn<'_> {
             }
             Action::Read => {
                 let place = place(REMOTE_READ)?;
-                let mut flushes = manners.wire_order & FI_ORDER_RAW != 0;
-                bus.land(|from, written| {
-                    flushes |=
-                        from == origin && manners.keeps(FI_ORDER_RAW) && written.overlaps(place);
-                    false
-                });
+                let flushes = manners.wire_order & FI_ORDER_RAW != 0
+                    || (manners.keeps(FI_ORDER_RAW) && bus.holds(origin, place));
                 bus.land(|from, _| from == origin && flushes);
                 return Ok(Some(place.load()));
             }
@@ -258,7 +255,7 @@ impl Turn<'_> {
     }
 
     fn receive(&mut self, message: Vec<u8>) -> Result<(), String> {
-        let endpoint = self.endpoints.at(self.target);
+        let endpoint = &mut self.endpoints[self.target];
         let ticket = endpoint.receives.pop_front().expect("the message does not starve");
         let (len, room) = (message.len(), ticket.buffer.span.len());
         let outcome = if len <= room { Ok(message) } else { Err(FI_ETRUNC as i32) };

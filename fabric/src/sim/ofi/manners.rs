@@ -7,7 +7,7 @@ use std::ffi::CStr;
 use crate::Atomics;
 use crate::ofi::library::version;
 use crate::ofi::sys::*;
-use crate::sim::Profile;
+use crate::sim::profile::Profile;
 
 pub const ATOMIC_ORDER: u64 =
     FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
@@ -86,8 +86,9 @@ const TCP: Manners = Manners {
     ..SOFTWARE
 };
 
-pub fn of(profile: Profile) -> Manners {
-    match profile {
+/// `None` for a profile that is not libfabric's.
+pub fn of(profile: Profile) -> Option<Manners> {
+    Some(match profile {
         Profile::VerbsRxm => Manners {
             name: c"verbs;ofi_rxm",
             mr_mode: BASIC_MR,
@@ -133,7 +134,6 @@ pub fn of(profile: Profile) -> Manners {
             ..SOFTWARE
         },
         Profile::Tcp => TCP,
-        Profile::Mlx5 => unreachable!("it is opened through ibverbs"),
         Profile::TcpRxm => Manners {
             name: c"tcp;ofi_rxm",
             version: version(1, 17),
@@ -155,7 +155,8 @@ pub fn of(profile: Profile) -> Manners {
             order: ACCESS_ORDER | ATOMIC_ORDER | STREAM_ORDER,
             ..SOFTWARE
         },
-    }
+        Profile::Mlx5 => return None,
+    })
 }
 
 impl Manners {

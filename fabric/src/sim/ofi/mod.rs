@@ -1,7 +1,8 @@
 //! A libfabric provider with the `manners` of each real one.
 //!
-//! `discovery`, `objects` and `calls` are its C face, and check what they are given. Behind them
-//! each `endpoint` puts every `operation` on a `link`, where it moves only when someone polls.
+//! `discovery`, `setup` and `calls` are its C face, over the `objects` that they hand out, and
+//! check what they are given. Behind them the `provider` puts each `operation` of an `endpoint` on
+//! a `link`, where it moves only when someone polls.
 
 mod calls;
 mod discovery;
@@ -10,27 +11,27 @@ mod link;
 mod manners;
 mod objects;
 mod operation;
+mod provider;
+mod setup;
 
-pub use endpoint::Endpoints;
+pub use provider::Provider;
 
 use super::world::Handle;
 use crate::ofi::library::Library;
-use crate::ofi::provider::Provider;
 use crate::ofi::{Class, open_in};
 use crate::{Fabric, Options, Result};
 
 /// Opens the libfabric back end on the station that this thread is opening.
-pub fn open(options: &Options) -> Result<Box<dyn Fabric>> {
-    let manners = manners::of(Handle::opening().profile);
+pub fn open(handle: &Handle<Provider>, options: &Options) -> Result<Box<dyn Fabric>> {
+    let manners = handle.enter(|provider, _, _| provider.manners);
     let library = Library {
         version: manners.version,
         getinfo: discovery::getinfo,
         dupinfo: discovery::dupinfo,
         freeinfo: discovery::freeinfo,
-        fabric: objects::open_fabric,
+        fabric: setup::open_fabric,
         strerror: discovery::strerror,
     };
-    let wanted = |provider: &Provider| provider.class != Class::OnRequest || manners.on_request;
     // There is no kernel to ask here, so work for a dead peer fails under every profile.
-    open_in(library, options, wanted, || None)
+    open_in(library, options, |it| it.class != Class::OnRequest || manners.on_request, || None)
 }

@@ -4,9 +4,12 @@ use std::ffi::c_void;
 
 use super::manners::{ACCESS_ORDER, ATOMIC_ORDER, Manners};
 use crate::ofi::sys::*;
-use crate::sim::bus::Span;
 use crate::sim::regions::{LOCAL_READ, LOCAL_WRITE, Regions, Rights};
+use crate::sim::span::Span;
 use crate::{Atomics, Remote};
+
+const CONTEXT_SIZE: usize = 32;
+const CONTEXT2_SIZE: usize = 64;
 
 /// Local bytes as the caller described them.
 #[derive(Clone, Copy)]
@@ -50,14 +53,17 @@ impl Ticket {
     /// If the provider's mode asks for a context, `context` is one, and valid until completion.
     pub unsafe fn new(context: *mut c_void, buffer: Buffer) -> Self {
         // SAFETY: the caller's promise; `seal` uses only as much as the mode allows.
-        Self { context: unsafe { Span::new(context.cast(), 64) }, buffer, sealed: Vec::new() }
+        let context = unsafe { Span::new(context.cast(), CONTEXT2_SIZE) };
+        Self { context, buffer, sealed: Vec::new() }
     }
 
     /// Uses what `mode` lets a provider use: scribbles on the context, and keeps the vector.
     pub fn seal(&mut self, mode: u64, scribble: u64) {
-        let len = if mode & FI_CONTEXT2 != 0 { 64 } else { 32 };
+        let len = if mode & FI_CONTEXT2 != 0 { CONTEXT2_SIZE } else { CONTEXT_SIZE };
         let context = self.context.part(0, len).filter(|_| mode & (FI_CONTEXT | FI_CONTEXT2) != 0);
-        context.inspect(|context| context.store(&bytemuck::bytes_of(&[scribble; 8])[..len]));
+        if let Some(context) = context {
+            context.store(&bytemuck::bytes_of(&[scribble; CONTEXT2_SIZE / 8])[..len]);
+        }
         let vector = self.buffer.vector.filter(|_| mode & FI_ASYNC_IOV != 0);
         self.sealed.extend(context.into_iter().chain(vector).map(|span| (span, span.load())));
     }

@@ -6,14 +6,18 @@ use std::{iter, ptr};
 
 use rustix::io::Errno;
 
+use super::adapter::REMOTE_KEY;
 use super::model::{AtomicResults, PARTITIONS, PORT};
-use super::objects::{call, create, destroy, destroy_with, handle};
+use super::objects::{create, destroy, destroy_with, handle};
 use super::queues::*;
-use super::{REMOTE_ATOMIC, REMOTE_KEY};
-use crate::sim::bus::Span;
-use crate::sim::regions::{LOCAL_READ, LOCAL_WRITE, REMOTE_READ, REMOTE_WRITE, Region};
+use crate::sim::regions::{
+    self, LOCAL_READ, LOCAL_WRITE, REMOTE_ATOMIC, REMOTE_READ, REMOTE_WRITE, Region,
+};
+use crate::sim::span::Span;
 use crate::sim::world::Handle;
 use crate::verbs::sys::*;
+
+const COMPLETION_VECTORS: c_int = 3;
 
 pub static LIBRARY: LazyLock<Library> = LazyLock::new(|| Library {
     __library: libloading::os::unix::Library::this().into(),
@@ -98,16 +102,19 @@ unsafe extern "C" fn open_device(device: *mut ibv_device) -> *mut ibv_context {
     // SAFETY: the device is live.
     create(unsafe { handle(device) }, &[], |adapters, _, station| {
         let async_fd = adapters.adapter(station).event_bell.descriptor()?;
-        Ok(ibv_context { ops, async_fd, num_comp_vectors: VECTORS, ..Default::default() })
+        Ok(ibv_context {
+            ops,
+            async_fd,
+            num_comp_vectors: COMPLETION_VECTORS,
+            ..Default::default()
+        })
     })
 }
-
-const VECTORS: c_int = 3;
 
 unsafe extern "C" fn query_device(context: *mut ibv_context, out: *mut ibv_device_attr) -> c_int {
     // SAFETY: the context is live and the output writable.
     unsafe {
-        *out = call(handle(context), |adapters, _, station| {
+        *out = handle(context).enter(|adapters, _, station| {
             adapters.model().device_attributes(adapters.adapter(station).port)
         });
     }
@@ -121,7 +128,7 @@ unsafe extern "C" fn query_port(
 ) -> c_int {
     // SAFETY: the context is live, and the output is a whole `ibv_port_attr`.
     unsafe {
-        *out.cast() = call(handle(context), |adapters, _, station| {
+        *out.cast() = handle(context).enter(|adapters, _, station| {
             adapters.model().port_attributes(station, adapters.adapter(station).port, number)
         });
     }
@@ -136,7 +143,7 @@ unsafe extern "C" fn query_gid_table(
     _entry_size: usize,
 ) -> isize {
     // SAFETY: the context is live.
-    let gids = call(unsafe { handle(context) }, |adapters, _, station| {
+    let gids = unsafe { handle(context) }.enter(|adapters, _, station| {
         adapters.model().gids(station, adapters.adapter(station).port)
     });
     if gids.len() > room {
@@ -170,14 +177,13 @@ unsafe extern "C" fn reg_mr(
     len: usize,
     access: c_int,
 ) -> *mut ibv_mr {
-    let flags = [
-        (IBV_ACCESS_LOCAL_WRITE, LOCAL_WRITE),
-        (IBV_ACCESS_REMOTE_READ, REMOTE_READ),
-        (IBV_ACCESS_REMOTE_WRITE, REMOTE_WRITE),
-        (IBV_ACCESS_REMOTE_ATOMIC, REMOTE_ATOMIC),
+    let table = [
+        (IBV_ACCESS_LOCAL_WRITE.into(), LOCAL_WRITE),
+        (IBV_ACCESS_REMOTE_READ.into(), REMOTE_READ),
+        (IBV_ACCESS_REMOTE_WRITE.into(), REMOTE_WRITE),
+        (IBV_ACCESS_REMOTE_ATOMIC.into(), REMOTE_ATOMIC),
     ];
-    let granted = flags.into_iter().filter(|(flag, _)| access as u32 & flag != 0);
-    let rights = granted.fold(LOCAL_READ, |rights, (_, right)| rights | right);
+    let rights = LOCAL_READ | regions::rights(access as u64, table);
     // SAFETY: the domain is live, and the memory stays mapped while it is registered.
     let (handle, span) = unsafe { (handle(domain), Span::new(base.cast(), len)) };
     create(handle, &[domain.addr()], |adapters, site, station| {
@@ -221,13 +227,13 @@ unsafe extern "C" fn create_cq(
     // SAFETY: the context is live.
     let handle = unsafe { handle(context) };
     let queue = create(handle, &[channel.addr()], |adapters, _, station| {
-        if depth > adapters.model().completion_depth || !(0..VECTORS).contains(&vector) {
+        if depth > adapters.model().completion_depth || !(0..COMPLETION_VECTORS).contains(&vector) {
             return Err(Errno::INVAL);
         }
         adapters.adapter(station).completion_depth = depth as usize;
         Ok(ibv_cq::default())
     });
-    call(handle, |adapters, _, station| {
+    handle.enter(|adapters, _, station| {
         adapters.adapter(station).completion_queue = queue.expose_provenance();
     });
     queue
@@ -254,7 +260,7 @@ unsafe extern "C" fn create_qp(domain: *mut ibv_pd, wish: *mut ibv_qp_init_attr)
     });
     // SAFETY: the queue pair is new, or null.
     if let Some(new) = unsafe { pair.as_ref() } {
-        call(handle, |adapters, _, _| adapters.pair(new.qp_num).object = pair.expose_provenance());
+        handle.enter(|adapters, _, _| adapters.pair(new.qp_num).object = pair.expose_provenance());
     }
     pair
 }
@@ -262,7 +268,7 @@ unsafe extern "C" fn create_qp(domain: *mut ibv_pd, wish: *mut ibv_qp_init_attr)
 unsafe extern "C" fn modify_qp(pair: *mut ibv_qp, change: *mut ibv_qp_attr, mask: c_int) -> c_int {
     // SAFETY: both are live.
     let (handle, number, change) = unsafe { (handle(pair), (*pair).qp_num, &*change) };
-    status(call(handle, |adapters, site, _| adapters.modify(site, number, change, mask as u32)))
+    status(handle.enter(|adapters, site, _| adapters.modify(site, number, change, mask as u32)))
 }
 
 unsafe extern "C" fn destroy_qp(pair: *mut ibv_qp) -> c_int {

@@ -2,9 +2,7 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use fastrand::Rng;
-use rustix::io::Errno;
-
+use crate::sim::dice::Dice;
 use crate::sim::site::StationId;
 use crate::verbs::sys;
 
@@ -13,6 +11,8 @@ pub const PORT: u8 = 2;
 
 /// A limited membership, whose holders cannot reach each other, comes before a full one.
 pub const PARTITIONS: [u16; 3] = [0x7fff, 0, 0x8012];
+
+pub const FULL_MEMBER: u16 = 0x8000;
 
 const LINK_LOCAL: u128 = 0xfe80 << 112;
 const FIRST_HOST: u32 = Ipv4Addr::new(198, 18, 0, 1).to_bits();
@@ -53,30 +53,30 @@ pub struct Port {
     routable_gid: u8,
 }
 
-fn pick<T: Copy>(dice: &mut Rng, choices: &[T]) -> T {
-    choices[dice.usize(..choices.len())]
-}
-
 impl Port {
-    pub fn draw(dice: &mut Rng) -> Self {
+    pub fn draw(dice: &mut Dice) -> Self {
         Self {
             mtu: dice.u32(sys::IBV_MTU_256..=sys::IBV_MTU_4096),
-            initiator_depth: pick(dice, &[1, 4, 16]),
-            responder_depth: pick(dice, &[1, 4, 16]),
-            routable_gid: pick(dice, &[3, 5, 7]),
+            initiator_depth: dice.pick([1, 4, 16]),
+            responder_depth: dice.pick([1, 4, 16]),
+            routable_gid: dice.pick([3, 5, 7]),
         }
+    }
+
+    pub fn mtu_bytes(self) -> usize {
+        128 << self.mtu
     }
 }
 
 impl Model {
-    pub fn draw(dice: &mut Rng) -> Self {
+    pub fn draw(dice: &mut Dice) -> Self {
         use AtomicResults::{Absent, HostOrder, Reversed};
-        let (completion_depth, receive_depth) = pick(dice, &[(1 << 22, 1 << 15), (191, 16)]);
+        let (completion_depth, receive_depth) = dice.pick([(1 << 22, 1 << 15), (191, 16)]);
         Self {
-            link: pick(dice, &[Link::InfiniBand, Link::VirtualInfiniBand, Link::Roce, Link::Roce]),
-            atomics: pick(dice, &[HostOrder, HostOrder, HostOrder, Reversed, Reversed, Absent]),
-            inline_size: pick(dice, &[828, 828, 828, 60, 0]),
-            transfer_size: pick(dice, &[1 << 30, 24 << 10]),
+            link: dice.pick([Link::InfiniBand, Link::VirtualInfiniBand, Link::Roce, Link::Roce]),
+            atomics: dice.pick([HostOrder, HostOrder, HostOrder, Reversed, Reversed, Absent]),
+            inline_size: dice.pick([828, 828, 828, 60, 0]),
+            transfer_size: dice.pick([1 << 30, 24 << 10]),
             completion_depth,
             receive_depth,
         }
@@ -133,13 +133,13 @@ impl Model {
         }
     }
 
-    /// The station to which `route` leads from `port`.
-    pub fn follow(self, port: Port, route: &sys::ibv_ah_attr) -> Result<StationId, Errno> {
+    /// The station to which `route` leads from `port`, if it leads anywhere.
+    pub fn follow(self, port: Port, route: &sys::ibv_ah_attr) -> Option<StationId> {
         // SAFETY: every bit pattern is a byte array.
         let gid = Ipv6Addr::from(unsafe { route.grh.dgid.raw });
         let (is_global, source) = (route.is_global != 0, route.grh.sgid_index);
         let by_lid = usize::from(route.dlid).checked_sub(1);
-        let station = match self.link {
+        match self.link {
             _ if route.port_num != PORT => None,
             Link::InfiniBand if !is_global => by_lid,
             _ if !is_global => None,
@@ -148,7 +148,6 @@ impl Model {
                 .filter(|_| source == port.routable_gid && route.grh.hop_limit > 1)
                 .and_then(|host| Some(host.to_bits().checked_sub(FIRST_HOST)? as usize)),
             _ => by_lid.filter(|&to| source == 0 && gid.to_bits() == LINK_LOCAL + to as u128 + 1),
-        };
-        station.ok_or(Errno::INVAL)
+        }
     }
 }

@@ -5,11 +5,12 @@ use std::{iter, ptr};
 
 use rustix::io::Errno;
 
-use super::objects::{call, handle};
-use super::pair::{Operation, Request, Source, Stage};
-use super::{Buffer, Finished, Receive};
-use crate::sim::bus::Span;
+use super::adapter::{Buffer, Finished, Receive};
+use super::objects::handle;
+use super::pair::{Local, Operation, Request, Stage};
+use crate::sim::span::Span;
 use crate::verbs::sys::*;
+use crate::{Atomic, Remote};
 
 /// # Safety
 /// `list` has `count` entries, whose memory is valid for as long as verbs require.
@@ -29,9 +30,10 @@ unsafe fn buffer(list: *const ibv_sge, count: c_int) -> Result<Option<Buffer>, E
 /// # Safety
 /// `work` is well formed for a queue pair that `is_reliable`, or else for datagrams.
 unsafe fn request(work: &ibv_send_wr, is_reliable: bool) -> Result<Request, Errno> {
-    // SAFETY: the opcode and the kind of queue pair say which part of the union is set.
+    // SAFETY: the opcode and the kind of queue pair say which part of the union is set. The
+    // address handle and the list of buffers are the caller's promise.
     let (buffer, operation) = unsafe {
-        let (rdma, atomic) = (|| work.wr.rdma, || work.wr.atomic);
+        let rdma = || Remote { address: work.wr.rdma.remote_addr, key: work.wr.rdma.rkey.into() };
         let operation = match (work.opcode, is_reliable) {
             (IBV_WR_SEND, false) => Operation::Datagram {
                 handle: work.wr.ud.ah.addr(),
@@ -40,15 +42,18 @@ unsafe fn request(work: &ibv_send_wr, is_reliable: bool) -> Result<Request, Errn
                 key: work.wr.ud.remote_qkey,
             },
             (IBV_WR_SEND, true) => Operation::Send,
-            (IBV_WR_RDMA_WRITE, true) => Operation::Write(rdma().remote_addr, rdma().rkey),
-            (IBV_WR_RDMA_READ, true) => Operation::Read(rdma().remote_addr, rdma().rkey),
+            (IBV_WR_RDMA_WRITE, true) => Operation::Write(rdma()),
+            (IBV_WR_RDMA_READ, true) => Operation::Read(rdma()),
             (IBV_WR_ATOMIC_FETCH_AND_ADD | IBV_WR_ATOMIC_CMP_AND_SWP, true) => {
-                let (operand, new) = (atomic().compare_add, atomic().swap);
-                let atomic_operation = match work.opcode {
-                    IBV_WR_ATOMIC_FETCH_AND_ADD => crate::Atomic::Add(operand),
-                    _ => crate::Atomic::CompareSwap { expected: operand, new },
+                let fields = work.wr.atomic;
+                let atomic = match work.opcode {
+                    IBV_WR_ATOMIC_FETCH_AND_ADD => Atomic::Add(fields.compare_add),
+                    _ => Atomic::CompareSwap { expected: fields.compare_add, new: fields.swap },
                 };
-                Operation::Atomic(atomic().remote_addr, atomic().rkey, atomic_operation)
+                Operation::Atomic(
+                    Remote { address: fields.remote_addr, key: fields.rkey.into() },
+                    atomic,
+                )
             }
             _ => return Err(Errno::INVAL),
         };
@@ -56,9 +61,9 @@ unsafe fn request(work: &ibv_send_wr, is_reliable: bool) -> Result<Request, Errn
     };
     let has = |flag| work.send_flags & flag != 0;
     let local = match buffer {
-        Some(buffer) if has(IBV_SEND_INLINE) => Source::Inline(buffer.span.load()),
-        Some(buffer) => Source::Registered(buffer),
-        None => Source::Inline(Vec::new()),
+        Some(buffer) if has(IBV_SEND_INLINE) => Local::Inline(buffer.span.load()),
+        Some(buffer) => Local::Registered(buffer),
+        None => Local::Inline(Vec::new()),
     };
     let (signalled, fenced) = (has(IBV_SEND_SIGNALED), has(IBV_SEND_FENCE));
     Ok(Request { id: work.wr_id, operation, local, signalled, fenced, stage: Stage::Queued })
@@ -72,7 +77,7 @@ pub unsafe extern "C" fn post_send(
     // SAFETY: the queue pair is live, the list well formed, and `refused` writable.
     unsafe {
         let number = (*pair).qp_num;
-        status(call(handle(pair), |adapters, site, station| {
+        status(handle(pair).enter(|adapters, site, station| {
             let is_reliable = adapters.pair(number).is_reliable;
             site[station].counts.doorbells += u64::from(is_reliable);
             for work in iter::successors(list.as_ref(), |work| work.next.as_ref()) {
@@ -92,7 +97,7 @@ pub unsafe extern "C" fn post_send(
 unsafe fn offer<T>(object: *mut T, pair: Option<u32>, list: *mut ibv_recv_wr) -> c_int {
     // SAFETY: promised by the caller.
     unsafe {
-        status(call(handle(object), |adapters, site, station| {
+        status(handle(object).enter(|adapters, site, station| {
             iter::successors(list.as_ref(), |work| work.next.as_ref()).try_for_each(|work| {
                 let buffer = buffer(work.sg_list, work.num_sge)?.ok_or(Errno::INVAL)?;
                 adapters.offer(site, station, pair, Receive { id: work.wr_id, buffer })
@@ -121,7 +126,7 @@ pub unsafe extern "C" fn post_srq_recv(
 
 pub unsafe extern "C" fn poll_cq(queue: *mut ibv_cq, room: c_int, out: *mut ibv_wc) -> c_int {
     // SAFETY: the queue is live.
-    call(unsafe { handle(queue) }, |adapters, site, station| {
+    unsafe { handle(queue) }.enter(|adapters, site, station| {
         adapters.work(site, station);
         for at in 0..room {
             let Some(completion) = adapters.take_completion(site, station) else { return at };
@@ -145,7 +150,7 @@ pub unsafe extern "C" fn poll_cq(queue: *mut ibv_cq, room: c_int, out: *mut ibv_
 
 pub unsafe extern "C" fn req_notify_cq(queue: *mut ibv_cq, _solicited_only: c_int) -> c_int {
     // SAFETY: the queue is live.
-    call(unsafe { handle(queue) }, |adapters, site, station| {
+    unsafe { handle(queue) }.enter(|adapters, site, station| {
         // All that can finish does so just too early to raise an event.
         adapters.finish_work(site, station);
         site[station].bell.arm();
@@ -160,7 +165,7 @@ pub unsafe extern "C" fn get_cq_event(
 ) -> c_int {
     // SAFETY: the channel is live and the output writable.
     unsafe {
-        call(handle(channel), |adapters, site, station| {
+        handle(channel).enter(|adapters, site, station| {
             if !site[station].bell.silence() {
                 return -1;
             }
@@ -174,7 +179,7 @@ pub unsafe extern "C" fn get_cq_event(
 
 pub unsafe extern "C" fn ack_cq_events(queue: *mut ibv_cq, count: c_uint) {
     // SAFETY: the queue is live.
-    call(unsafe { handle(queue) }, |adapters, _, station| {
+    unsafe { handle(queue) }.enter(|adapters, _, station| {
         adapters.adapter(station).unacknowledged -= count;
     });
 }
@@ -185,7 +190,7 @@ pub unsafe extern "C" fn get_async_event(
 ) -> c_int {
     // SAFETY: the context is live and the output writable.
     let (handle, out) = unsafe { (handle(context), &mut *out) };
-    call(handle, |adapters, _, station| {
+    handle.enter(|adapters, _, station| {
         let adapter = adapters.adapter(station);
         let Some((event, object)) = adapter.events.pop_front() else {
             adapter.event_bell.silence();
@@ -205,7 +210,7 @@ pub unsafe extern "C" fn ack_async_event(event: *mut ibv_async_event) {
             _ => handle((*event).element.qp),
         }
     };
-    call(handle, |adapters, _, station| adapters.adapter(station).unacknowledged -= 1);
+    handle.enter(|adapters, _, station| adapters.adapter(station).unacknowledged -= 1);
 }
 
 pub fn status(outcome: Result<(), Errno>) -> c_int {

@@ -3,33 +3,37 @@
 //! Requests start and finish in order. A write is acknowledged while it still lingers on the
 //! target's bus, and reads and atomics are served so late that later requests overtake them.
 
+use super::adapter::{Completion, Finished, REMOTE_KEY, Receive};
+use super::driver::Adapters;
 use super::model::AtomicResults;
-use super::pair::{Operation, Pair, Request, Source, Stage};
-use super::{Adapters, Completion, Finished, REMOTE_ATOMIC, REMOTE_KEY, Receive};
-use crate::Atomic;
-use crate::sim::bus::Span;
-use crate::sim::regions::{LOCAL_WRITE, REMOTE_READ, REMOTE_WRITE};
+use super::pair::{Local, Operation, Pair, Request, Stage};
+use crate::sim::regions::{LOCAL_WRITE, REMOTE_ATOMIC, REMOTE_READ, REMOTE_WRITE};
 use crate::sim::site::{Site, StationId};
+use crate::sim::span::Span;
 use crate::verbs::sys::*;
+use crate::{Atomic, Remote};
 
 /// The room that a datagram's receive must leave for a global route header.
 const ROUTE_HEADER: usize = 40;
+
+/// The count of retries for want of a receive that stands for no limit.
+const RETRY_FOR_EVER: u8 = 7;
 
 type Outcome<T> = Result<T, ibv_wc_status>;
 
 impl Adapters {
     /// Lets some time pass on one adapter.
-    pub(super) fn work(&mut self, site: &mut Site, station: StationId) {
+    pub fn work(&mut self, site: &mut Site, station: StationId) {
         let mut busy = Vec::from_iter(self.adapter(station).busy.iter().copied());
         site.dice.shuffle(&mut busy);
         for number in busy {
-            while !site.dawdles() && self.step(site, number) {}
+            while !site.dice.dawdles() && self.step(site, number) {}
         }
         site.stations[station].bus.trickle(&mut site.dice);
     }
 
     /// Does all that the adapter can do without help from a peer's CPU.
-    pub(super) fn finish_work(&mut self, site: &mut Site, station: StationId) {
+    pub fn finish_work(&mut self, site: &mut Site, station: StationId) {
         for number in self.adapter(station).busy.clone() {
             while self.step(site, number) {}
         }
@@ -100,7 +104,7 @@ impl Adapters {
             site[peer].bus.end_atomic();
         }
         match (status, stage, local) {
-            (IBV_WC_SUCCESS, Stage::Answered(bytes), Source::Registered(to)) => {
+            (IBV_WC_SUCCESS, Stage::Answered(bytes), Local::Registered(to)) => {
                 to.span.store(&bytes)
             }
             (IBV_WC_SUCCESS, ..) => {}
@@ -111,7 +115,7 @@ impl Adapters {
             self.adapter(station).busy.remove(&number);
         }
         if signalled || status != IBV_WC_SUCCESS {
-            self.complete(site, station, Completion { id, pair: number, status, of });
+            self.adapter(station).complete(site, Completion { id, pair: number, status, of });
         }
         Some(())
     }
@@ -119,8 +123,8 @@ impl Adapters {
     /// The bytes of a send or write, which are read only now.
     fn payload(&mut self, number: u32, index: usize) -> Vec<u8> {
         match &self.pair(number).requests[index].local {
-            Source::Inline(bytes) => bytes.clone(),
-            Source::Registered(buffer) => buffer.span.load(),
+            Local::Inline(bytes) => bytes.clone(),
+            Local::Registered(buffer) => buffer.span.load(),
         }
     }
 
@@ -152,10 +156,10 @@ impl Adapters {
         let pair = self.pair(number);
         let (station, peer, request) = (pair.station, pair.peer, &pair.requests[index]);
         let len = request.local.len();
-        let (at, key, right, flag) = match request.operation {
-            Operation::Write(at, key) => (at, key, REMOTE_WRITE, IBV_ACCESS_REMOTE_WRITE),
-            Operation::Read(at, key) => (at, key, REMOTE_READ, IBV_ACCESS_REMOTE_READ),
-            Operation::Atomic(at, key, _) => (at, key, REMOTE_ATOMIC, IBV_ACCESS_REMOTE_ATOMIC),
+        let (Remote { address: at, key }, right, flag) = match request.operation {
+            Operation::Write(remote) => (remote, REMOTE_WRITE, IBV_ACCESS_REMOTE_WRITE),
+            Operation::Read(remote) => (remote, REMOTE_READ, IBV_ACCESS_REMOTE_READ),
+            Operation::Atomic(remote, _) => (remote, REMOTE_ATOMIC, IBV_ACCESS_REMOTE_ATOMIC),
             _ => unreachable!("messages name no memory"),
         };
         let responder = self.responder(site, number)?;
@@ -167,12 +171,13 @@ impl Adapters {
         } else if len == 0 {
             Ok(None)
         } else {
-            site[peer].regions.remote((key ^ REMOTE_KEY).into(), at, len, right).map(Some)
+            site[peer].regions.remote(key ^ u64::from(REMOTE_KEY), at, len, right).map(Some)
         };
-        let Err(fault) = found else { return Ok(found.ok().flatten()) };
-        site.violation(station, fault);
-        self.break_responder(site, number);
-        Err(IBV_WC_REM_ACCESS_ERR)
+        found.map_err(|fault| {
+            site.violation(station, fault);
+            self.break_responder(site, number);
+            IBV_WC_REM_ACCESS_ERR
+        })
     }
 
     /// A request that a responder refuses ends the connection at its end too.
@@ -220,7 +225,8 @@ impl Adapters {
         let adapter = self.adapter(peer);
         let Some(receive) = adapter.receives.pop_front() else {
             adapter.starved.insert(station);
-            return if sending.rnr_retry == 7 { Ok(None) } else { Err(IBV_WC_RNR_RETRY_EXC_ERR) };
+            let waits = sending.rnr_retry == RETRY_FOR_EVER;
+            return if waits { Ok(None) } else { Err(IBV_WC_RNR_RETRY_EXC_ERR) };
         };
         site[peer].bus.end_atomic();
         site[peer].bus.land(|origin, _| origin == station);
@@ -241,13 +247,13 @@ impl Adapters {
             unreachable!("only datagrams are sent this way");
         };
         let (payload, adapter) = (self.payload(number, index), self.adapter(station));
-        if !adapter.ties.is_live(handle) || payload.len() > 128 << adapter.port.mtu {
+        if !adapter.ties.is_live(handle) || payload.len() > adapter.port.mtu_bytes() {
             site.violation(station, "a datagram exceeds the MTU or has lost its address handle");
             return Err(IBV_WC_LOC_QP_OP_ERR);
-        } else if site.one_in(32) {
+        } else if site.dice.one_in(32) {
             return Err(IBV_WC_LOC_QP_OP_ERR);
         }
-        let arrives = site.reaches(station, to) && !site.one_in(12);
+        let arrives = site.reaches(station, to) && !site.dice.one_in(12);
         let listens = |it: &&mut Pair| it.station == to && it.init.qkey == key && arrives;
         let listener = self.pairs.get_mut(&pair).filter(listens);
         if let Some(receive) = listener.and_then(|listener| listener.receives.pop_front()) {
@@ -274,14 +280,14 @@ impl Adapters {
             place.store(bytes);
             Ok(())
         });
-        let status = stored.map_or_else(
-            |fault| {
+        let status = match stored {
+            Ok(()) => IBV_WC_SUCCESS,
+            Err(fault) => {
                 site.violation(station, fault);
                 IBV_WC_LOC_LEN_ERR
-            },
-            |()| IBV_WC_SUCCESS,
-        );
-        self.complete(site, station, Completion { id, pair: number, status, of });
+            }
+        };
+        self.adapter(station).complete(site, Completion { id, pair: number, status, of });
         status == IBV_WC_SUCCESS
     }
 }
