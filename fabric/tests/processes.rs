@@ -23,16 +23,15 @@ fn again(wrapper: &[&str], role: &str) -> Command {
     command
 }
 
-fn is(role: &str) -> bool {
-    env::var(ROLE).is_ok_and(|value| value == role)
-}
-
-/// Whether this is the test's own process, where no other test has loaded or opened anything.
-fn is_alone(wrapper: &[&str]) -> bool {
-    if env::var_os(ROLE).is_none() {
-        assert!(again(wrapper, "alone").status().unwrap().success());
+/// Runs `body` in a process of its own, under `wrapper`, where no other test has opened anything.
+fn alone(wrapper: &[&str], body: impl FnOnce()) {
+    if env::var_os(ROLE).is_some() {
+        return body();
     }
-    env::var_os(ROLE).is_some()
+    let output = again(wrapper, "alone").stderr(Stdio::inherit()).output().unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    // A name that matches no test would succeed too.
+    assert!(output.status.success() && report.contains(" 1 passed"), "{report}");
 }
 
 /// A peer process that opens an endpoint and never polls it.
@@ -45,7 +44,7 @@ struct Victim {
 impl Victim {
     fn start() -> Self {
         let mut fabric = open(&options()).unwrap();
-        if is("victim") {
+        if env::var(ROLE).is_ok_and(|role| role == "victim") {
             let bytes: Vec<_> = fabric.address().iter().map(u8::to_string).collect();
             println!("\naddress {}", bytes.join(" "));
             let _ = std::io::stdin().read(&mut [0]);
@@ -106,22 +105,21 @@ fn a_stopped_process_is_not_lost_but_a_killed_one_is() {
 fn a_killed_process_is_lost_where_the_provider_would_wait_for_ever() {
     let script = "ip link set lo up && mount -t tmpfs none /dev/shm && exec \"$@\"";
     let variables = ["FI_PROVIDER=shm", "FI_SHM_DISABLE_CMA=1"];
-    if is_alone(&[&variables[..], &["unshare", "-rmn", "sh", "-c", script, "sh"]].concat()) {
-        stop_and_kill();
-    }
+    let namespace = ["unshare", "-rmn", "sh", "-c", script, "sh"];
+    alone(&[&variables[..], &namespace].concat(), stop_and_kill);
 }
 
 #[test]
 fn a_cut_link_loses_the_peer() {
     let namespace = ["unshare", "-rn", "sh", "-c", "ip link set lo up && exec \"$@\"", "sh"];
-    if is_alone(&namespace) {
+    alone(&namespace, || {
         let mut victim = Victim::start();
         assert_eq!(victim.loss_within(TIMEOUT / 4), None);
         let rules = "add table ip cut; add chain ip cut link { type filter hook input priority 0; \
                      policy drop; }";
         assert!(Command::new("nft").arg(rules).status().unwrap().success());
         assert!(victim.loss_within(20 * TIMEOUT).unwrap().contains("has not answered"));
-    }
+    });
 }
 
 #[test]
@@ -137,13 +135,13 @@ fn opening_leaves_the_process_as_it_was() {
         };
         ((1..32).map(handler).collect::<Vec<_>>(), env::vars_os().collect::<Vec<_>>())
     };
-    if is_alone(&[]) {
+    alone(&[], || {
         assert!(!fs::read_to_string("/proc/self/maps").unwrap().contains("libfabric.so"));
         let before = state();
         let _fabric = open(&options()).unwrap();
         survey();
         assert!(state() == before);
-    }
+    });
 }
 
 #[test]
@@ -156,7 +154,7 @@ fn one_machine_listens_on_loopback_only() {
         let line = |line: &str| line.split_whitespace().nth(4).unwrap().to_owned();
         String::from_utf8(output).unwrap().lines().map(line).collect::<Vec<_>>()
     };
-    if is_alone(&["-u", "FI_TCP_IFACE", "unshare", "-rn", "sh", "-c", script, "sh"]) {
+    alone(&["-u", "FI_TCP_IFACE", "unshare", "-rn", "sh", "-c", script, "sh"], || {
         for (one_machine, device, ip) in [(true, "lo", "127.0.0.1:"), (false, "near", "10.9.8.7:")]
         {
             let fabric = open(&Options { one_machine, ..options() }).unwrap();
@@ -164,22 +162,25 @@ fn one_machine_listens_on_loopback_only() {
             let listeners = listeners();
             assert!(listeners.len() == 2 && listeners.iter().all(|at| at.starts_with(ip)));
         }
-    }
+    });
+}
+
+fn refusal(options: &Options) -> String {
+    let Err(Error::Unavailable(reason)) = open(options) else { panic!("not refused") };
+    reason
 }
 
 #[test]
-fn a_missing_device_or_provider_is_named() {
-    let refusal = |options| match open(&options) {
-        Err(Error::Unavailable(reason)) => reason,
-        _ => panic!("not refused"),
-    };
-    if is("alone") {
-        assert!(refusal(options()).contains("FI_PROVIDER=\"nonesuch\""));
-    } else {
-        let reason = refusal(Options { device: Some("nonesuch0".into()), ..options() });
-        assert!(reason.contains("\"nonesuch0\"") && reason.contains("lo (active)"), "{reason}");
-        is_alone(&["FI_PROVIDER=nonesuch"]);
-    }
+fn a_missing_device_is_named() {
+    let reason = refusal(&Options { device: Some("nonesuch0".into()), ..options() });
+    assert!(reason.contains("\"nonesuch0\"") && reason.contains("lo (active)"), "{reason}");
+}
+
+#[test]
+fn a_missing_provider_is_named() {
+    alone(&["FI_PROVIDER=nonesuch"], || {
+        assert!(refusal(&options()).contains("FI_PROVIDER=\"nonesuch\""));
+    });
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! One test for each promise of [`Fabric`].
 
 use std::os::fd::BorrowedFd;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rma_fabric::*;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::rig::{Open, Rig, pattern};
+use crate::rig::{Open, PATIENCE, Rig, pattern};
 
 /// Sizes around everything at which a back end may change its method, up to `largest`.
 fn sizes(limits: &Limits, largest: usize) -> Vec<usize> {
@@ -23,7 +23,7 @@ pub fn limits_are_coherent(open: Open<'_>) {
     assert!(limits.inline_size <= limits.message_size && limits.receive_depth >= 4);
     assert!(limits.atomics != Atomics::Absent || !limits.orders_atomics);
     let first = rig.node(0).fabric.address().to_vec();
-    assert!(first.len() <= rma_fabric::MAX_ADDRESS && first != rig.node(1).fabric.address());
+    assert!(first.len() <= MAX_ADDRESS && first != rig.node(1).fabric.address());
 }
 
 pub fn peers_are_numbered_densely(open: Open<'_>) {
@@ -33,7 +33,7 @@ pub fn peers_are_numbered_densely(open: Open<'_>) {
 
 pub fn malformed_addresses_are_refused(open: Open<'_>) {
     let mut rig = Rig::new(open, 2);
-    for address in [&[][..], &[1, 2, 3], &[0xff; 201]] {
+    for address in [&[][..], &[1, 2, 3], &[0xff; MAX_ADDRESS + 1]] {
         assert!(rig.node(0).fabric.connect(address).is_err());
     }
     assert_eq!(rig.peer(0, 1), Peer(0));
@@ -86,16 +86,9 @@ pub fn a_flood_between_all_pairs_arrives_once(open: Open<'_>) {
     let text = |from: usize, number: usize| pattern(number, 8 + from);
     let pools = [0, 1, 2].map(|node| rig.memory(node, EACH * 16, Access::Source));
     (0..NODES).for_each(|node| rig.listen(node, 4));
-    let pairs: Vec<_> = (0..NODES * NODES).map(|pair| (pair / NODES, pair % NODES)).collect();
     for number in 0..EACH {
         let sources = [0, 1, 2].map(|n| pools[n].part(number * 16, 8 + n).set(&text(n, number)));
-        let mut left = pairs.clone();
-        rig.until("room to post", |rig| {
-            left.retain(|&(from, to)| {
-                rig.try_post(from, to, Work::Send(sources[from].payload()), false).is_none()
-            });
-            left.is_empty()
-        });
+        rig.send_between_all_pairs(&sources);
     }
     let mut expected: Vec<_> = (0..NODES * EACH).map(|n| text(n % NODES, n / NODES)).collect();
     expected.sort();
@@ -178,7 +171,9 @@ pub fn atomics_count_every_origin(open: Open<'_>) {
     let mut rig =
         Rig::new(&|options| open(&Options { software_atomics: true, ..options.clone() }), 3);
     if rig.limits.atomics == Atomics::Absent {
-        return assert!(!rig.limits.orders_atomics);
+        // Any other endpoint has lost its atomics by mistake.
+        let name = rig.limits.name.as_str();
+        return assert!(["ofi/tcp", "verbs"].contains(&name), "{name} has no atomics");
     }
     let word = rig.memory(0, 16, Access::Remote).part(8, 8);
     let pools = [0, 1, 2].map(|node| rig.memory(node, 20 * 32, Access::Local));
@@ -247,7 +242,7 @@ pub fn a_sleeper_rests_and_is_woken(open: Open<'_>) {
         while token.is_none_or(|token| !rig.is_finished(token))
             || rig.node(1).inbox.len() < expected
         {
-            assert!(start.elapsed() < Duration::from_secs(60), "not woken for {work:?}");
+            assert!(start.elapsed() < PATIENCE, "not woken for {work:?}");
             token = token.or_else(|| rig.try_post(0, 1, work, false));
             rig.poll(0);
             if is_awake(armed) {
@@ -306,10 +301,13 @@ pub fn dropping_cancels_outstanding_work(open: Open<'_>) {
     let size = rig.limits.transfer_size.min(1 << 20);
     let (window, buffer) =
         (rig.memory(1, size, Access::Remote), rig.memory(0, size, Access::Local));
+    let write = Work::Write(buffer.payload(), window.remote);
+    let token = rig.post(0, 1, write);
     for _ in 0..8 {
-        rig.try_post(0, 1, Work::Write(buffer.payload(), window.remote), false);
+        rig.try_post(0, 1, write, false);
         rig.try_post(0, 2, Work::Send(buffer.part(0, 8).payload()), false);
     }
+    assert!(!rig.is_finished(token));
     rig.close(0);
     (0..200).for_each(|turn| rig.poll(turn % 3));
     rig.signal(2, 1);

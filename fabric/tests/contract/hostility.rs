@@ -8,17 +8,11 @@ use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
 use crate::rig::{Rig, pattern};
 
-pub fn rig(profile: Profile, seed: u64, count: usize) -> (Network, Rig) {
-    let network = Network::new(profile, seed);
-    let rig = Rig::new(&|options| network.open(options), count);
-    (network, rig)
-}
-
 /// Asserts that, with some seed, `is_punished` finds the damage that it provokes.
 #[track_caller]
 fn punishes(profile: Profile, is_punished: impl Fn(&Network, &mut Rig) -> bool) {
     let found = (0..64).any(|seed| {
-        let (network, mut rig) = rig(profile, seed, 2);
+        let (network, mut rig) = Rig::simulated(profile, seed, 2);
         rig.listen(1, 2);
         rig.signal(0, 1);
         rig.settle();
@@ -92,7 +86,7 @@ fn sources_are_read_late_and_results_are_poisoned() {
 #[test]
 fn only_an_adapter_serves_a_target_that_does_not_poll() {
     for &profile in Profile::ALL {
-        let (_, mut rig) = rig(profile, 0, 2);
+        let (_, mut rig) = Rig::simulated(profile, 0, 2);
         let (window, sink) = (rig.memory(1, 8, Access::Remote), rig.memory(0, 8, Access::Local));
         rig.post(0, 1, Work::Read(sink.local, window.remote));
         rig.settle();
@@ -162,9 +156,10 @@ fn a_region_must_outlast_its_work() {
 #[test]
 fn pinning_needs_writable_mapped_memory_within_the_limit() {
     const LEN: usize = 1 << 20;
-    let (network, mut rig) = rig(Profile::VerbsRxm, 0, 1);
+    let (network, mut rig) = Rig::simulated(Profile::VerbsRxm, 0, 1);
     let fabric = &mut rig.node(0).fabric;
-    // SAFETY: the mappings are this test's own, and no work uses them.
+    // SAFETY: the mappings are this test's own. Unmapping too soon is the breach under test, and
+    // no work uses the page.
     unsafe {
         let map = |rights| mmap_anonymous(null_mut(), LEN, rights, MapFlags::PRIVATE).unwrap();
         assert!(fabric.register(map(ProtFlags::READ).cast(), LEN, Access::Remote, 1).is_err());
@@ -183,7 +178,7 @@ fn pinning_needs_writable_mapped_memory_within_the_limit() {
 #[test]
 fn killed_and_cut_peers_are_lost_and_others_are_not() {
     for &profile in Profile::ALL {
-        let (network, mut rig) = rig(profile, 1, 4);
+        let (network, mut rig) = Rig::simulated(profile, 1, 4);
         (0..4).for_each(|node| rig.listen(node, 2));
         (1..4).for_each(|node| rig.signal(0, node));
         rig.settle();
@@ -204,7 +199,7 @@ fn killed_and_cut_peers_are_lost_and_others_are_not() {
 #[test]
 fn a_seed_repeats_its_run() {
     let arrivals = |seed| {
-        let (_, mut rig) = rig(Profile::Opx, seed, 2);
+        let (_, mut rig) = Rig::simulated(Profile::Opx, seed, 2);
         rig.listen(1, 4);
         for number in 0..100 {
             rig.post(0, 1, Work::Send(Payload::Inline(&[number])));
@@ -218,7 +213,7 @@ fn a_seed_repeats_its_run() {
 #[test]
 fn thousands_of_endpoints_count_only_the_peers_they_touch() {
     const COUNT: usize = 4096;
-    let (network, mut rig) = rig(Profile::Cxi, 0, COUNT);
+    let (network, mut rig) = Rig::simulated(Profile::Cxi, 0, COUNT);
     for from in 0..COUNT {
         let send = Work::Send(Payload::Inline(&[1]));
         while rig.try_post(from, (from + 1) % COUNT, send, false).is_none() {

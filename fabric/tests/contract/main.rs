@@ -24,24 +24,24 @@ fn on_real_fabric(case: fn(rig::Open<'_>)) {
     case(&|options| rma_fabric::open(&Options { backend, ..options.clone() }));
 }
 
-fn on_every_profile(name: &str, case: fn(rig::Open<'_>)) {
+/// `breaches` is how many rules of the fabric the case breaks on purpose.
+fn on_every_profile(case: fn(rig::Open<'_>), breaches: usize) {
     for (&profile, seed) in Profile::ALL.iter().flat_map(|it| (0..SEEDS).map(move |n| (it, n))) {
         println!("{profile}, seed {seed}");
         let network = Network::new(profile, seed);
         case(&|options| network.open(options));
         let violations = network.violations();
-        let expected = usize::from(name == "a_closed_region_cannot_be_read");
-        assert_eq!(violations.len(), expected, "{violations:#?}");
+        assert_eq!(violations.len(), breaches, "{violations:#?}");
     }
 }
 
 macro_rules! suite {
-    ($($case:ident),* $(,)?) => {
+    ($($case:ident $((breaches: $breaches:literal))?),* $(,)?) => {
         mod real {
             $(#[test] fn $case() { crate::on_real_fabric(crate::cases::$case) })*
         }
         mod simulated {
-            $(#[test] fn $case() { crate::on_every_profile(stringify!($case), crate::cases::$case) })*
+            $(#[test] fn $case() { crate::on_every_profile(crate::cases::$case, 0 $(+ $breaches)?) })*
         }
     };
 }
@@ -60,7 +60,7 @@ suite!(
     writes_keep_the_order_they_promise,
     atomics_count_every_origin,
     regions_come_and_go,
-    a_closed_region_cannot_be_read,
+    a_closed_region_cannot_be_read(breaches: 1),
     a_sleeper_rests_and_is_woken,
     a_target_that_must_serve_is_woken_or_told,
     a_silent_peer_is_not_lost_but_a_closed_one_is,

@@ -5,35 +5,39 @@ use std::time::Duration;
 use rma_fabric::sim::{Network, Profile};
 use rma_fabric::*;
 
-use crate::hostility::rig;
 use crate::rig::{Rig, pattern};
+
+/// Runs `case`, which may break no rule, on networks both with and without inline sends.
+fn on_many_networks(seeds: u64, nodes: usize, case: impl Fn(&Network, &mut Rig)) {
+    let mut inlining = 0;
+    for seed in 0..seeds {
+        println!("seed {seed}");
+        let (network, mut rig) = Rig::simulated(Profile::Mlx5, seed, nodes);
+        inlining += u64::from(rig.limits.inline_size > 0);
+        case(&network, &mut rig);
+        drop(rig);
+        assert_eq!(network.violations(), [""; 0]);
+    }
+    assert!((1..seeds).contains(&inlining), "{inlining} of {seeds} networks send inline");
+}
 
 /// Each network has its own link layer, limits, lost greetings and address timeouts.
 #[test]
 fn all_pairs_connect_on_every_kind_of_network() {
     const NODES: usize = 4;
-    for seed in 0..48 {
-        let (network, mut rig) = rig(Profile::Mlx5, seed, NODES);
+    on_many_networks(48, NODES, |_, rig| {
         let notes = [0, 1, 2, 3].map(|node| rig.memory(node, 1, Access::Source));
         (0..NODES).for_each(|node| rig.listen(node, 1));
-        let mut left: Vec<_> = (0..NODES * NODES).map(|n| (n / NODES, n % NODES)).collect();
-        rig.until("connection", |rig| {
-            left.retain(|&(from, to)| {
-                rig.try_post(from, to, Work::Send(notes[from].payload()), false).is_none()
-            });
-            left.is_empty()
-        });
+        rig.send_between_all_pairs(&notes);
         rig.settle();
         rig.until("message", |rig| (0..NODES).all(|node| rig.node(node).inbox.len() == NODES));
-        assert_eq!(network.violations(), [""; 0], "seed {seed}");
-    }
+    });
 }
 
 /// Inline writes are signalled only now and then, and the last ones by a marker.
 #[test]
 fn unsignalled_writes_overflow_no_queue_and_all_complete() {
-    for seed in 0..16 {
-        let (network, mut rig) = rig(Profile::Mlx5, seed, 3);
+    on_many_networks(16, 3, |network, rig| {
         let bytes = pattern(3, 1000);
         let source = rig.memory(0, bytes.len(), Access::Source).set(&bytes);
         let windows = [1, 2].map(|node| (node, rig.memory(node, bytes.len(), Access::Remote)));
@@ -56,14 +60,12 @@ fn unsignalled_writes_overflow_no_queue_and_all_complete() {
             rig.flush(0, node, window);
             assert!(window.bytes() == bytes);
         }
-        assert_eq!(network.violations(), [""; 0], "seed {seed}");
-    }
+    });
 }
 
 #[test]
 fn injected_writes_yield_no_event_keep_their_order_and_are_flushed_by_a_read() {
-    for seed in 0..16 {
-        let (network, mut rig) = rig(Profile::Mlx5, seed, 2);
+    on_many_networks(16, 2, |_, rig| {
         let (window, peer) = (rig.memory(1, 8, Access::Remote), rig.peer(0, 1));
         assert!(!rig.node(0).fabric.inject(peer, &[1], window.remote), "not yet connected");
         rig.flush(0, 1, window);
@@ -75,15 +77,14 @@ fn injected_writes_yield_no_event_keep_their_order_and_are_flushed_by_a_read() {
             rig.until("room", |rig| rig.node(0).fabric.inject(peer, &bytes, window.remote));
         }
         rig.flush(0, 1, window);
-        assert_eq!((window.word(), network.violations()), (count, vec![]), "seed {seed}");
-    }
+        assert_eq!(window.word(), count);
+    });
 }
 
 /// A failure completes every request, signalled or not, which the completion queue must hold.
 #[test]
 fn full_queues_to_dead_peers_fail_without_an_overrun() {
-    for seed in 0..16 {
-        let (network, mut rig) = rig(Profile::Mlx5, seed, 4);
+    on_many_networks(16, 4, |network, rig| {
         let source = rig.memory(0, 8, Access::Source);
         let windows = [1, 2, 3].map(|node| (node, rig.memory(node, 8, Access::Remote)));
         windows.iter().for_each(|&(node, window)| rig.flush(0, node, window));
@@ -95,8 +96,7 @@ fn full_queues_to_dead_peers_fail_without_an_overrun() {
         }
         let _ = rig.node(0).fabric.arm();
         rig.until("failure", |rig| tokens.iter().all(|token| rig.failed.contains_key(token)));
-        assert_eq!(network.violations(), [""; 0], "seed {seed}");
-    }
+    });
 }
 
 #[test]

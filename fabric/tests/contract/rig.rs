@@ -3,11 +3,12 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
+use rma_fabric::sim::{Network, Profile};
 use rma_fabric::*;
 
 pub type Open<'a> = &'a dyn Fn(&Options) -> Result<Box<dyn Fabric>>;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Registered memory that lives as long as its rig.
 #[derive(Clone, Copy)]
@@ -31,7 +32,8 @@ impl Memory {
 
     pub fn set(self, bytes: &[u8]) -> Self {
         assert_eq!(bytes.len(), self.local.len);
-        // SAFETY: the rig keeps the memory, and tests change none that work is using.
+        // SAFETY: the rig keeps the memory. Only tests of the simulator change any that work is
+        // using, and it touches memory only inside this thread's calls.
         unsafe { self.local.base.copy_from(bytes.as_ptr(), bytes.len()) };
         self
     }
@@ -95,6 +97,12 @@ impl Rig {
         }
     }
 
+    pub fn simulated(profile: Profile, seed: u64, count: usize) -> (Network, Self) {
+        let network = Network::new(profile, seed);
+        let rig = Self::new(&|options| network.open(options), count);
+        (network, rig)
+    }
+
     pub fn node(&mut self, index: usize) -> &mut Node {
         self.nodes[index].as_mut().unwrap()
     }
@@ -143,9 +151,11 @@ impl Rig {
 
     pub fn try_post(&mut self, from: usize, to: usize, work: Work<'_>, more: bool) -> Option<u64> {
         let (peer, token) = (self.peer(from, to), self.fresh());
-        // SAFETY: tests leave their buffers alone until the work is finished.
+        // SAFETY: the rig keeps the memory, and tests on a real fabric leave it alone meanwhile.
         let posted = unsafe { self.node(from).fabric.post(peer, work, token, more) }.unwrap();
-        (posted == Posted::Accepted).then(|| self.outstanding.insert(token)).map(|_| token)
+        let accepted = (posted == Posted::Accepted).then_some(token);
+        self.outstanding.extend(accepted);
+        accepted
     }
 
     pub fn post_with(&mut self, from: usize, to: usize, work: Work<'_>, more: bool) -> u64 {
@@ -226,6 +236,19 @@ impl Rig {
             }
             Flush::Message => self.signal(from, to),
         }
+    }
+
+    /// Sends `sources[n]` from every node `n` to every node, with all pairs trying at once.
+    pub fn send_between_all_pairs(&mut self, sources: &[Memory]) {
+        let nodes = self.nodes.len();
+        let mut left: Vec<_> =
+            (0..nodes * nodes).map(|pair| (pair / nodes, pair % nodes)).collect();
+        self.until("room to post", |rig| {
+            left.retain(|&(from, to)| {
+                rig.try_post(from, to, Work::Send(sources[from].payload()), false).is_none()
+            });
+            left.is_empty()
+        });
     }
 
     /// Sends a message and waits for its receipt.
