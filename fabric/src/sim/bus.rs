@@ -49,6 +49,12 @@ impl<Origin: Copy + Eq> Bus<Origin> {
         });
     }
 
+    /// Forgets every store to any of `place`, which must not be touched again.
+    pub fn discard(&mut self, place: Span) {
+        self.stores.retain(|store| !store.place.overlaps(place));
+        self.atomic.take_if(|(word, _)| word.overlaps(place));
+    }
+
     /// Lets time pass: now and then lands some of one origin's oldest writes.
     pub fn trickle(&mut self, dice: &mut Dice) {
         if !self.stores.is_empty() && dice.one_in(64) {

@@ -134,6 +134,7 @@ impl Site {
             owner.bus.land(|_, place| place.overlaps(span));
         } else {
             // An adapter would have gone on using the old pages.
+            owner.bus.discard(span);
             self.violation(station, format_args!("{span:x?} was unmapped while registered"));
         }
     }

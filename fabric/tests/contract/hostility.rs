@@ -175,6 +175,36 @@ fn pinning_needs_writable_mapped_memory_within_the_limit() {
     assert!(complains(&network, "unmapped while registered"));
 }
 
+/// Landing them later would crash the program, or spoil whatever is mapped there next.
+#[test]
+fn writes_that_linger_for_an_unmapped_region_never_land() {
+    const LEN: usize = 1 << 18;
+    for profile in [Profile::VerbsRxm, Profile::Mlx5] {
+        punishes(profile, |network, rig| {
+            let ones = rig.memory(0, 8, Access::Source).set(&[1; 8]);
+            let other = rig.memory(1, 8, Access::Remote);
+            let rights = ProtFlags::READ | ProtFlags::WRITE;
+            // SAFETY: the mapping is this test's own. Unmapping too soon is the breach under
+            // test, and only the last word, which stays mapped, is ever touched.
+            unsafe {
+                let base = mmap_anonymous(null_mut(), LEN, rights, MapFlags::PRIVATE).unwrap();
+                let fabric = &mut rig.node(1).fabric;
+                let region = fabric.register(base.cast(), LEN, Access::Remote, 1).unwrap();
+                let address = region.remote.address + LEN as u64 - 8;
+                rig.post(0, 1, Work::Write(ones.payload(), Remote { address, ..region.remote }));
+                rig.settle();
+                munmap(base, 1).unwrap();
+                rig.node(1).fabric.deregister(region);
+                rig.flush(0, 1, other);
+                let word = base.byte_add(LEN - 8).cast::<u64>().read();
+                // A write that had not yet arrived would be refused, with a second complaint.
+                let had_arrived = network.violations().len() == 1;
+                had_arrived && complains(network, "unmapped while registered") && word == 0
+            }
+        });
+    }
+}
+
 #[test]
 fn killed_and_cut_peers_are_lost_and_others_are_not() {
     for &profile in Profile::ALL {
