@@ -69,7 +69,8 @@ impl<Origin: Copy + Eq> Bus<Origin> {
     }
 
     /// Loads an aligned word and returns it. The update is stored only by
-    /// [`end_atomic`](Self::end_atomic), so whatever a CPU or another adapter does meanwhile is lost.
+    /// [`end_atomic`](Self::end_atomic), so whatever a CPU or another adapter does meanwhile is
+    /// lost.
     pub fn begin_atomic(&mut self, word: Span, update: impl FnOnce(u64) -> u64) -> u64 {
         self.end_atomic();
         let old = word.word().load(Ordering::SeqCst);

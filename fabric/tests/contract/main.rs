@@ -10,7 +10,7 @@ mod mlx5;
 mod rig;
 
 use rma_fabric::sim::{Network, Profile};
-use rma_fabric::{Backend, Options};
+use rma_fabric::{Atomics, Backend, Options};
 
 const SEEDS: u64 = 8;
 
@@ -35,13 +35,26 @@ fn on_every_profile(case: fn(rig::Open<'_>), breaches: usize) {
     }
 }
 
+/// Otherwise the case for atomics would have nothing to test.
+#[test]
+fn every_profile_but_tcp_has_atomics_with_some_seed() {
+    let options = Options { software_atomics: true, ..Options::default() };
+    for &profile in Profile::ALL {
+        let atomics = |seed| Network::new(profile, seed).open(&options).unwrap().limits().atomics;
+        let has_atomics = (0..SEEDS).any(|seed| atomics(seed) != Atomics::Absent);
+        assert_eq!(has_atomics, profile != Profile::Tcp, "{profile}");
+    }
+}
+
 macro_rules! suite {
     ($($case:ident $((breaches: $breaches:literal))?),* $(,)?) => {
         mod real {
             $(#[test] fn $case() { crate::on_real_fabric(crate::cases::$case) })*
         }
         mod simulated {
-            $(#[test] fn $case() { crate::on_every_profile(crate::cases::$case, 0 $(+ $breaches)?) })*
+            $(#[test] fn $case() {
+                crate::on_every_profile(crate::cases::$case, 0 $(+ $breaches)?)
+            })*
         }
     };
 }

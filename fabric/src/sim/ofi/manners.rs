@@ -34,7 +34,7 @@ pub struct Manners {
     pub atomics: Atomics,
     /// The most that it can promise. It keeps only what is asked for.
     pub order: u64,
-    /// The largest operations that are ordered: read after write, write after read, write after write.
+    /// The largest ordered operations: read after write, write after read, write after write.
     pub order_sizes: [usize; 3],
     /// The order that its connections have anyway, whatever bytes the operations touch.
     pub wire_order: u64,
