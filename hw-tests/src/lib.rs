@@ -4,6 +4,8 @@
 //! [`Campaign`] runs generated programs against a sequential model. `rma selftest` is the command
 //! for both.
 
+#![deny(unsafe_code)]
+
 mod cases;
 mod harness;
 mod programs;
@@ -11,6 +13,6 @@ mod suite;
 #[cfg(feature = "trials")]
 pub mod trials;
 
-pub use harness::{CountingAllocator, Effort, Failure, Flavor, Job, Outcome, allocations_during};
+pub use harness::{CountingAllocator, Effort, Failure, Job, Outcome, allocations_during};
 pub use programs::Campaign;
 pub use suite::{Suite, Summary};

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use rma_core::raw::Hints;
 use rma_core::{Element, Op, Scalar};
 
-use crate::harness::{Case, Issue, Job, Outcome, View, at, case};
+use crate::harness::{Case, Issue, Job, Outcome, at, case, word_atomics};
 
 pub(super) const CASES: &[Case] = &[
     case!(vector_adds_race_single_adds),
@@ -15,10 +15,6 @@ pub(super) const CASES: &[Case] = &[
     case!(tickets_are_unique),
     case!(straddling_elements_stay_atomic),
 ];
-
-pub(super) fn word_atomics() -> Hints {
-    Hints { word_atomics: true, ..Hints::default() }
-}
 
 fn vector_adds_race_single_adds(job: &Job) -> Outcome {
     let window = job.window(4 * 1024)?;
@@ -41,7 +37,6 @@ fn vector_adds_race_single_adds(job: &Job) -> Outcome {
 fn the_owner_races_remote_words(job: &Job) -> Outcome {
     let hardware = |settings: &mut rma_core::Settings| settings.fabric_atomics = Some(true);
     job.restart(hardware, |job| {
-        let job = &job.with_flavor(job.flavor);
         for hints in [word_atomics(), Hints::default()] {
             let window = job.window_with(16, hints)?;
             let rounds = job.rounds(1000) as i64;
@@ -143,7 +138,7 @@ fn straddling_elements_stay_atomic(job: &Job) -> Outcome {
     const CELLS: usize = 2100;
     const STEP: u64 = 0xffff_ffff;
     let window = job.window(4 + 8 * CELLS)?;
-    let steps: View<'_> = window.buffer(&[STEP; CELLS]);
+    let steps = window.buffer(&[STEP; CELLS]);
     let rounds = job.rounds(400);
     window.passive(|| {
         for round in 0..rounds {

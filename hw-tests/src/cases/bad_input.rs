@@ -1,12 +1,10 @@
 //! Mistakes get an error that names the cause, write nothing, and leave the window usable.
 
-use std::fmt::Display;
-
 use rma_core::raw::LockMode::{Exclusive, Shared};
-use rma_core::raw::{Assert, Hints, Window};
-use rma_core::{Element, Error, ErrorKind, Group, Layout, Op};
+use rma_core::raw::{Hints, Window};
+use rma_core::{Element, Group, Layout, Op};
 
-use crate::harness::{Case, Fixture, Flavor, Issue, Job, Mode, Outcome, at, case};
+use crate::harness::{Case, Fixture, Flavor, Issue, Job, Mode, NONE, Outcome, at, case, refused};
 
 pub(super) const CASES: &[Case] = &[
     case!(out_of_range),
@@ -25,40 +23,7 @@ pub(super) const CASES: &[Case] = &[
     case!(settings_that_disagree).once().ranks(2),
 ];
 
-/// Checks that a call failed with one of some kinds, and that its message has certain words.
-macro_rules! refused {
-    ($job:expr, $result:expr, $($kind:ident)|+ $(, $word:expr)*) => {
-        $crate::cases::bad_input::check_refusal(
-            $job,
-            $result.err(),
-            |kind| matches!(kind, $(ErrorKind::$kind { .. })|+),
-            &[$(&$word),*],
-        )
-    };
-}
-pub(super) use refused;
-
-#[track_caller]
-pub(super) fn check_refusal(
-    job: &Job,
-    error: Option<Error>,
-    is_right: fn(&ErrorKind) -> bool,
-    words: &[&dyn Display],
-) {
-    let Some(error) = error else {
-        return job.fail("the call was accepted");
-    };
-    if !is_right(error.kind()) {
-        job.fail(format_args!("the wrong kind of error: {:?}", error.kind()));
-    }
-    for word in words {
-        let named = error.to_string().contains(&word.to_string());
-        job.check(named, format_args!("`{word}` in `{error}`"));
-    }
-}
-
 const LEN: usize = 1000;
-const NONE: Assert = Assert::empty();
 
 /// Checks that nothing was written, and that the window still works in every kind of epoch.
 fn finish(job: &Job, window: Fixture) -> Outcome {
@@ -283,6 +248,7 @@ fn attaching_to_a_sized_window(job: &Job) -> Outcome {
     finish(job, window)
 }
 
+#[expect(unsafe_code, reason = "a fixture would hide the kind of error")]
 fn one_rank_spoils_a_window(job: &Job) -> Outcome {
     let block = job.flavor.block(&job.team, LEN)?;
     let make = |unit, hints| match job.flavor {

@@ -3,12 +3,10 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use rma_core::raw::{Assert, LockMode};
-use rma_core::{Element, ErrorKind, Op};
+use rma_core::raw::LockMode;
+use rma_core::{Element, Op};
 
-use super::bad_input::refused;
-use super::epochs::PAUSE;
-use crate::harness::{Case, Issue, Job, Mode, Outcome, at, case};
+use crate::harness::{Case, Issue, Job, Mode, NONE, Outcome, PAUSE, at, case, refused};
 
 pub(super) const CASES: &[Case] = &[
     case!(bursts_of_every_size_arrive_whole),
@@ -17,7 +15,6 @@ pub(super) const CASES: &[Case] = &[
     case!(a_lone_origin_is_interrupted).ranks(2),
 ];
 
-const NONE: Assert = Assert::empty();
 /// More than one record holds.
 const BURST: usize = 300;
 

@@ -6,11 +6,12 @@ use std::process::{Command, Stdio};
 
 use crate::harness::{Case, Issue, Job, Outcome, at, case, noise};
 
-pub(super) const CASES: &[Case] = &[case!(fork_and_exec).measures_process()];
+pub(super) const CASES: &[Case] = &[case!(fork_and_exec).owns_process()];
 
 const LEN: usize = 256 << 10;
 
 /// After a fork the parent's first store gets it new pages, which an adapter must follow.
+#[expect(unsafe_code, reason = "it forks")]
 fn fork_and_exec(job: &Job) -> Outcome {
     let window = job.window(LEN)?;
     let (data, right) = (window.zeroed(LEN), at(job.right(), 0));

@@ -2,12 +2,11 @@
 
 use std::time::Instant;
 
-use rma_core::raw::Assert;
-use rma_core::{Element, ErrorKind, Layout, Op};
+use rma_core::{Element, Layout, Op};
 
-use super::bad_input::refused;
-use super::epochs::PAUSE;
-use crate::harness::{Case, Fixture, Flavor, Issue, Job, Outcome, View, at, case};
+use crate::harness::{
+    Case, Fixture, Flavor, Issue, Job, NONE, Outcome, PAUSE, View, at, case, refused,
+};
 
 pub(super) const CASES: &[Case] = &[
     case!(many_regions_to_a_page).on(Flavor::DYNAMIC),
@@ -100,7 +99,7 @@ fn a_detached_region_gives_an_error(job: &Job) -> Outcome {
 /// Allocators hand a freed address out again, for large blocks with new pages behind it.
 fn one_address_is_attached_again(job: &Job) -> Outcome {
     let window = job.window(0)?;
-    window.lock_all(Assert::empty())?;
+    window.lock_all(NONE)?;
     for (len, used) in [(64, 64), (256 << 10, 256 << 10), (33 << 20, 256 << 10)] {
         let seen = window.zeroed(used);
         for round in 1..=3_u8 {

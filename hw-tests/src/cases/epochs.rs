@@ -1,12 +1,11 @@
 //! Active-target synchronisation.
 
 use std::thread::{sleep, yield_now};
-use std::time::Duration;
 
 use rma_core::raw::Assert;
 use rma_core::{Element, Group, Op};
 
-use crate::harness::{Case, Flavor, Issue, Job, Mode, Outcome, at, case};
+use crate::harness::{Case, Flavor, Issue, Job, Mode, NONE, Outcome, PAUSE, at, case};
 
 pub(super) const CASES: &[Case] = &[
     case!(fences_separate_rounds),
@@ -23,9 +22,6 @@ pub(super) const CASES: &[Case] = &[
     case!(windows_keep_separate_epochs),
 ];
 
-/// Long enough for an operation that was let through too early to land.
-pub(super) const PAUSE: Duration = Duration::from_millis(10);
-
 /// Each round reads the cell that the last one wrote, with a single fence between them.
 fn fences_separate_rounds(job: &Job) -> Outcome {
     let window = job.window(16)?;
@@ -36,7 +32,7 @@ fn fences_separate_rounds(job: &Job) -> Outcome {
         value.store(0, round);
         window.put(value, at(job.right(), 8 * (round % 2)))?;
         window.get(seen, at(far, 8 * (1 - round % 2)))?;
-        window.fence(Assert::empty())?;
+        window.fence(NONE)?;
         job.check_eq("the last round's cell", seen.load(0), round - 1);
         job.check_eq("this round's cell", window.local().load(round % 2), round);
     }
@@ -46,7 +42,7 @@ fn fences_separate_rounds(job: &Job) -> Outcome {
 fn nothing_reaches_a_target_before_its_fence(job: &Job) -> Outcome {
     let window = job.window(24)?;
     let (one, seen) = (window.buffer(&[1_u64]), window.zeroed(8));
-    for assert in [Assert::empty(), Assert::NO_PRECEDE] {
+    for assert in [NONE, Assert::NO_PRECEDE] {
         if job.rank == job.last() {
             sleep(PAUSE);
             window.local().write(&[7_u64; 3]);
@@ -72,14 +68,14 @@ fn an_unused_fence_opens_no_epoch(job: &Job) -> Outcome {
     let window = job.window(8)?;
     let one = window.buffer(&[1_u64]);
     for mode in Mode::ALL {
-        window.fence(Assert::empty())?;
+        window.fence(NONE)?;
         window.ring_epoch(mode, || {
             window.accumulate(one, at(job.right(), 0), Op::Sum, Element::U64)?;
             Ok(())
         })?;
     }
     job.check_eq("the sum", window.local().load(0), Mode::ALL.len());
-    window.fence(Assert::empty())?;
+    window.fence(NONE)?;
     window.free()
 }
 
@@ -97,9 +93,7 @@ fn assertions_keep_results(job: &Job) -> Outcome {
 
     // Unchecked epochs between checked ones must leave the matching in step.
     let unchecked = Assert::NO_CHECK;
-    for (round, assert) in
-        [unchecked, Assert::empty(), unchecked, Assert::empty()].into_iter().enumerate()
-    {
+    for (round, assert) in [unchecked, NONE, unchecked, NONE].into_iter().enumerate() {
         value.store(0, round);
         window.post_ranks(&[left], assert | Assert::NO_STORE)?;
         if assert == unchecked {
@@ -121,7 +115,7 @@ fn an_early_post_is_kept(job: &Job) -> Outcome {
         0 => {
             let seen = window.zeroed(8);
             for (target, expected) in [(1, 42_u64), (2, 43)] {
-                window.start(&only(target)?, Assert::empty())?;
+                window.start(&only(target)?, NONE)?;
                 window.get(seen, at(target, 0))?;
                 window.complete()?;
                 job.check_eq("the value got", seen.load(0), expected);
@@ -132,7 +126,7 @@ fn an_early_post_is_kept(job: &Job) -> Outcome {
                 sleep(PAUSE);
             }
             window.local().store(0, 41 + job.rank);
-            window.post(&only(0)?, Assert::empty())?;
+            window.post(&only(0)?, NONE)?;
             window.wait()?;
         }
         _ => {}
@@ -147,12 +141,12 @@ fn posts_match_their_epochs(job: &Job) -> Outcome {
     for turn in 0..job.rounds(1000) {
         let origin = 1 + turn % (job.size - 1);
         if job.rank == 0 {
-            window.post_ranks(&[origin], Assert::empty())?;
+            window.post_ranks(&[origin], NONE)?;
             window.wait()?;
             job.check_eq("the value put", window.local().load(0), turn);
         } else if job.rank == origin {
             value.store(0, turn);
-            window.start_ranks(&[0], Assert::empty())?;
+            window.start_ranks(&[0], NONE)?;
             window.put(value, at(0, 0))?;
             window.complete()?;
         }
@@ -167,7 +161,7 @@ fn nothing_reaches_a_target_before_its_post(job: &Job) -> Outcome {
     let (one, seen) = (window.buffer(&[1_u64]), window.zeroed(8));
     for (round, size) in (1_u8..).zip(SIZES) {
         if job.rank == 0 {
-            window.start_ranks(&[target], Assert::empty())?;
+            window.start_ranks(&[target], NONE)?;
             window.accumulate(one, at(target, 0), Op::Sum, Element::U64)?;
             window.put(window.buffer(&vec![round; size]), at(target, 16))?;
             if round % 2 == 0 {
@@ -181,7 +175,7 @@ fn nothing_reaches_a_target_before_its_post(job: &Job) -> Outcome {
             window.sync()?;
             job.check(window.local().read::<u64>().iter().all(|&word| word == 0), "no early byte");
             window.local().write(&[10, u64::from(round)]);
-            window.post_ranks(&[0], Assert::empty())?;
+            window.post_ranks(&[0], NONE)?;
             window.wait()?;
             job.check_eq("the sum", window.local().load(0), 11_u64);
             job.check_all(
@@ -203,14 +197,14 @@ fn a_region_is_attached_just_before_the_post(job: &Job) -> Outcome {
     {
         let data = vec![1 + round as u8; written.len()];
         if job.rank == 0 {
-            window.start_ranks(&[target], Assert::empty())?;
+            window.start_ranks(&[target], NONE)?;
             window.put(window.buffer(&data), at(target, written.start))?;
             window.complete()?;
         } else if job.rank == target {
             sleep(PAUSE);
             window.detach(base)?;
             window.attach(window.local().bytes(attached))?;
-            window.post_ranks(&[0], Assert::empty())?;
+            window.post_ranks(&[0], NONE)?;
             window.wait()?;
             job.check_all("the bytes put", &window.local().bytes(written).read(), &data);
         }
@@ -220,8 +214,8 @@ fn a_region_is_attached_just_before_the_post(job: &Job) -> Outcome {
 
 fn empty_groups(job: &Job) -> Outcome {
     let window = job.window(8)?;
-    window.post(&Group::empty(), Assert::empty())?;
-    window.start(&Group::empty(), Assert::empty())?;
+    window.post(&Group::empty(), NONE)?;
+    window.start(&Group::empty(), NONE)?;
     window.complete()?;
     job.check(window.test()?, "an exposure to nobody to be over");
     // An access epoch without operations must still end the exposure.
@@ -232,12 +226,12 @@ fn empty_groups(job: &Job) -> Outcome {
 fn test_polls_for_the_end(job: &Job) -> Outcome {
     let window = job.window(8)?;
     if job.rank == job.last() {
-        window.post_ranks(&[0], Assert::empty())?;
+        window.post_ranks(&[0], NONE)?;
         job.check(!window.test()?, "the exposure to last until the origin completes");
     }
     job.team.barrier()?;
     if job.rank == 0 {
-        window.start_ranks(&[job.last()], Assert::empty())?;
+        window.start_ranks(&[job.last()], NONE)?;
         window.put(window.buffer(&[9_u64]), at(job.last(), 0))?;
         window.complete()?;
     } else if job.rank == job.last() {
@@ -254,9 +248,9 @@ fn everyone_adds_to_one_double(job: &Job) -> Outcome {
     let mine = window.buffer(&[job.rank as f64 + 1.0]);
     let add = || window.accumulate(mine, at(0, 0), Op::Sum, Element::F64);
     let total = (job.size * (job.size + 1) / 2) as f64;
-    window.fence(Assert::empty())?;
+    window.fence(NONE)?;
     add()?;
-    window.fence(Assert::empty())?;
+    window.fence(NONE)?;
     if job.rank == 0 {
         job.check_eq("the sum after a fence", window.local().load(0), total);
     }

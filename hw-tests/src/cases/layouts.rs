@@ -125,7 +125,6 @@ fn chunks_keep_elements_whole(job: &Job) -> Outcome {
         }
     };
     job.restart(odd_limits, |job| {
-        let job = &job.with_flavor(job.flavor);
         let (origin, target) = (job.rank == 0, job.rank == job.last());
         let window = job.window(if target { len } else { 0 })?;
         let multiples = |factor: u128| -> Vec<u128> {

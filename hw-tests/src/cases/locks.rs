@@ -5,8 +5,7 @@ use std::thread::sleep;
 use rma_core::raw::Assert;
 use rma_core::raw::LockMode::{Exclusive, Shared};
 
-use super::epochs::PAUSE;
-use crate::harness::{Case, Issue, Job, Outcome, at, case};
+use crate::harness::{Case, Issue, Job, NONE, Outcome, PAUSE, at, case};
 
 pub(super) const CASES: &[Case] = &[
     case!(exclusive_locks_exclude),
@@ -19,8 +18,6 @@ pub(super) const CASES: &[Case] = &[
     case!(flush_shows_data_to_third_parties).ranks(2),
     case!(flush_orders_stores_before_loads).ranks(2),
 ];
-
-const NONE: Assert = Assert::empty();
 
 /// The owner takes part with plain loads and stores, so its lock must be held on return.
 fn exclusive_locks_exclude(job: &Job) -> Outcome {

@@ -3,7 +3,7 @@
 use rma_core::{Element, Op};
 
 use crate::harness::{Case, Effort, Issue, Job, Mode, Outcome, at, case, noise};
-use crate::programs::{Epoch, Finish, Format, Kind, Operation, Program};
+use crate::programs::{Epoch, Finish, Format, Kind, Operation, Program, WORDS};
 
 pub(super) const CASES: &[Case] = &[
     case!(every_operation_in_every_epoch),
@@ -16,6 +16,7 @@ pub(super) const CASES: &[Case] = &[
     case!(everyone_reaches_everyone),
 ];
 
+/// One operation of each kind. The first seven take layouts.
 pub(super) const KINDS: [Kind; 10] = [
     Kind::Put,
     Kind::PutNotify,
@@ -72,7 +73,7 @@ fn every_reduction_of_every_element(job: &Job) -> Outcome {
 }
 
 fn every_reduction_of_words(job: &Job) -> Outcome {
-    for element in [Element::I64, Element::U64, Element::F64] {
+    for element in WORDS {
         let mut operations = each(&every_atomic(Format::of(element)), &[1]);
         // Several to a word, so that their order shows too.
         operations.iter_mut().for_each(|operation| operation.area %= 5);

@@ -2,11 +2,9 @@
 
 use std::thread::sleep;
 
-use rma_core::raw::Assert;
 use rma_core::raw::LockMode::{Exclusive, Shared};
 
-use super::epochs::PAUSE;
-use crate::harness::{Case, Flavor, Issue, Job, Outcome, at, case};
+use crate::harness::{Case, Flavor, Issue, Job, NONE, Outcome, PAUSE, at, case};
 
 pub(super) const CASES: &[Case] = &[
     case!(a_fence_completes_gets_into_the_window).ranks(2),
@@ -16,7 +14,6 @@ pub(super) const CASES: &[Case] = &[
     case!(a_region_is_attached_again_under_a_lock).on(Flavor::DYNAMIC).ranks(2),
 ];
 
-const NONE: Assert = Assert::empty();
 /// Enough to go by rdma on every path.
 const LARGE: usize = 256 << 10;
 

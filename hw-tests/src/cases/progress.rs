@@ -4,10 +4,10 @@ use std::hint::spin_loop;
 use std::thread::sleep;
 use std::time::Duration;
 
-use rma_core::raw::{Assert, LockMode};
+use rma_core::raw::LockMode;
 use rma_core::{Element, Layout, Op};
 
-use crate::harness::{Case, Issue, Job, Outcome, at, case};
+use crate::harness::{Case, Issue, Job, NONE, Outcome, at, case};
 
 pub(super) const CASES: &[Case] = &[
     case!(a_busy_target_is_served).ranks(2),
@@ -28,13 +28,13 @@ fn a_busy_target_is_served(job: &Job) -> Outcome {
     } else if job.rank == 0 {
         let (ones, seen) = (window.buffer(&[1_u64; 8]), window.zeroed(8));
         let column = Layout::contiguous(8).strided(8, 1, 16)?;
-        window.lock(target, LockMode::Exclusive, Assert::empty())?;
+        window.lock(target, LockMode::Exclusive, NONE)?;
         window.get(seen, at(target, 8))?;
         window.accumulate(ones.cell::<u64>(0), at(target, 16), Op::Max, Element::U64)?;
         window.put(ones, at(target, 64).through(&column))?;
         window.unlock(target)?;
         job.check_eq("the value got", seen.load(0), 42_u64);
-        window.lock(target, LockMode::Exclusive, Assert::empty())?;
+        window.lock(target, LockMode::Exclusive, NONE)?;
         window.write(&[1_u8], at(target, 0))?;
         window.unlock(target)?;
     }

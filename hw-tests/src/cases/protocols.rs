@@ -3,9 +3,8 @@
 use rma_core::raw::Hints;
 use rma_core::{Element, Op, Protocol, Settings};
 
-use super::atomicity::word_atomics;
-use crate::harness::process::forbid_cross_memory;
-use crate::harness::{Case, Flavor, Issue, Job, Outcome, at, case, noise};
+use crate::harness::process::{can_read, forbid_cross_memory, own_probe};
+use crate::harness::{Case, Flavor, Issue, Job, Outcome, at, case, noise, word_atomics};
 
 pub(super) const CASES: &[Case] = &[
     case!(each_protocol_carries_data).once().ranks(2),
@@ -16,17 +15,21 @@ const LARGE: usize = 256 << 10;
 
 /// Collective. Runs `body` in a second job that counts every operation.
 fn counted(job: &Job, body: impl FnOnce(&Job) -> Outcome) -> Outcome {
-    let mut settings = job.runtime().settings().clone();
-    let (node, net) = Default::default();
-    settings = Settings { stats: true, cross_memory: true, node, net, ..settings };
-    settings.fabric_atomics = Some(true);
+    let settings = Settings {
+        stats: true,
+        cross_memory: true,
+        fabric_atomics: Some(true),
+        node: Default::default(),
+        net: Default::default(),
+        ..job.runtime().settings().clone()
+    };
     let runtime = job.start_beside(settings)?;
     body(&job.on(runtime.world()))?;
     // Finalising would print the counts.
     Ok(job.team.barrier()?)
 }
 
-/// Rank 0 sends `len` bytes to a new window of `target`. Returns the protocol that counted them.
+/// Rank 0 sends `len` bytes to a new window of `target`. Returns the protocols that counted them.
 fn carrier(
     job: &Job,
     target: usize,
@@ -67,7 +70,8 @@ fn each_protocol_carries_data(job: &Job) -> Outcome {
         let is_networked = job.team.node_of(far) != 0;
         let fabric = job.runtime().fabric().filter(|_| is_networked);
         let has_atomics = fabric.is_some_and(|it| it.atomics != rma_fabric::Atomics::Absent);
-        let rdma = match is_networked || job.may_read_memory_of(far)? {
+        let probes = job.team.allgather(&[own_probe()])?;
+        let rdma = match is_networked || can_read(probes[far]) {
             true => Protocol::Rdma,
             false => Protocol::Rendezvous,
         };
@@ -100,14 +104,4 @@ fn cross_memory_attach_is_forbidden(job: &Job) -> Outcome {
         })
     });
     Ok(())
-}
-
-impl Job {
-    /// Collective. Whether the system lets this process read the memory of a rank on its node.
-    fn may_read_memory_of(&self, rank: usize) -> Outcome<bool> {
-        static BYTE: u8 = 1;
-        let own = [std::process::id() as usize, (&raw const BYTE).addr()];
-        let [pid, address] = self.team.allgather(&[own])?[rank];
-        Ok(crate::harness::process::can_read(pid as i32, address))
-    }
 }

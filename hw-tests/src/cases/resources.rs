@@ -1,23 +1,24 @@
 //! Memory, descriptors and mappings: bounded, given back, and refused cleanly.
 
 use rma_core::raw::{Assert, Hints, Window};
-use rma_core::{Element, ErrorKind, Op};
+use rma_core::{Element, Op};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::bad_input::refused;
-use crate::harness::process::{Footprint, allocations_during, memory_field};
-use crate::harness::{Case, Effort, Flavor, Issue, Job, Mode, Outcome, at, case};
+use crate::harness::process::{Footprint, memory_field};
+use crate::harness::{
+    Case, Effort, Flavor, Issue, Job, Mode, Outcome, allocations_during, at, case, refused,
+};
 
 pub(super) const CASES: &[Case] = &[
     case!(small_operations_allocate_nothing).counts_allocations(),
     case!(a_million_gets_between_fences),
     case!(more_than_the_machine_can_back).on(&[Flavor::Allocate, Flavor::Shared]),
-    case!(windows_until_refused).once().measures_process(),
+    case!(windows_until_refused).once().owns_process(),
     case!(windows_come_and_go),
     case!(post_and_wait_for_long),
 ];
 
-/// Runs `body` once to fill the pools, and then `rounds` times without growing.
+/// Runs `body` `rounds` times. The first tenth fill the pools; after them nothing may grow.
 #[track_caller]
 fn stays_flat(job: &Job, rounds: usize, mut body: impl FnMut(usize) -> Outcome) -> Outcome {
     let warm = rounds.div_ceil(10);

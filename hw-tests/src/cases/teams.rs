@@ -4,8 +4,7 @@ use std::thread::sleep;
 
 use rma_core::{Op, Team};
 
-use super::epochs::PAUSE;
-use crate::harness::{Case, Issue, Job, Mode, Outcome, at, case, noise};
+use crate::harness::{Case, Issue, Job, Mode, Outcome, PAUSE, at, case, noise};
 
 pub(super) const CASES: &[Case] = &[
     case!(collectives_of_every_size).once(),

@@ -1,9 +1,9 @@
 //! Windows used from several threads.
 
 use rma_core::Op;
-use rma_core::raw::{Assert, LockMode};
+use rma_core::raw::LockMode;
 
-use crate::harness::{Case, Issue, Job, Mode, Outcome, at, case};
+use crate::harness::{Case, Issue, Job, Mode, NONE, Outcome, at, case};
 
 pub(super) const CASES: &[Case] = &[
     case!(threads_share_a_window),
@@ -16,11 +16,11 @@ pub(super) const CASES: &[Case] = &[
 const THREADS: usize = 4;
 
 /// Adds 1 to every rank's counter in each round.
-fn add_in_rotation(job: &Job, port: &impl Issue, thread: usize, rounds: usize) -> Outcome {
+fn add_in_rotation(job: &Job, issuer: &impl Issue, thread: usize, rounds: usize) -> Outcome {
     for turn in 0..rounds * job.size {
         let target = (job.rank + thread + turn) % job.size;
-        port.fetch(Op::Sum, 1_u64, at(target, 0))?;
-        port.access().flush(target)?;
+        issuer.fetch(Op::Sum, 1_u64, at(target, 0))?;
+        issuer.access().flush(target)?;
     }
     Ok(())
 }
@@ -33,9 +33,9 @@ fn count_in_rotation(job: &Job, contexts: bool) -> Outcome {
             if !contexts {
                 return add_in_rotation(job, &window, thread, rounds);
             }
-            let lane = window.context()?;
-            add_in_rotation(job, &lane, thread, rounds)?;
-            Ok(lane.close()?)
+            let context = window.context()?;
+            add_in_rotation(job, &context, thread, rounds)?;
+            Ok(context.close()?)
         });
         Ok(())
     })?;
@@ -73,7 +73,7 @@ fn threads_lock_different_targets(job: &Job) -> Outcome {
     let (targets, rounds) = (job.size.min(THREADS), job.rounds(200));
     job.threads(targets, |target| {
         for _ in 0..rounds {
-            window.lock(target, LockMode::Exclusive, Assert::empty())?;
+            window.lock(target, LockMode::Exclusive, NONE)?;
             let count: usize = window.read(at(target, 0))?;
             window.write(&[count + 1], at(target, 0))?;
             window.unlock(target)?;

@@ -4,7 +4,7 @@ use rma_core::Layout;
 use rma_core::raw::{self, Hints};
 
 use crate::harness::{
-    Case, Effort, Fixture, Flavor, Issue, Job, Mode, Outcome, View, at, case, noise,
+    Case, Effort, Fixture, Flavor, Issue, Job, Mode, NONE, Outcome, View, at, case, noise,
 };
 
 pub(super) const CASES: &[Case] = &[
@@ -123,16 +123,17 @@ fn shared_memory_is_contiguous(job: &Job) -> Outcome {
 }
 
 /// Accumulates through the two windows need not be atomic together, but each must reach the memory.
+#[expect(unsafe_code, reason = "a fixture never shares its memory")]
 fn two_windows_over_one_buffer(job: &Job) -> Outcome {
     let first = job.window(64)?;
     let half = first.local().bytes(32..64);
     // SAFETY: `first` keeps the memory until after `second` is freed.
     let second = unsafe { raw::Window::create(&job.team, half.base(), 32, 8, Hints::default()) }?;
     let value = first.buffer(&[5_u64]);
-    second.fence(raw::Assert::empty())?;
+    second.fence(NONE)?;
     // SAFETY: `first` keeps the buffer too.
     unsafe { second.put(value.source(), raw::Target::bytes(job.right(), 1, 8)) }?;
-    second.fence(raw::Assert::empty())?;
+    second.fence(NONE)?;
     second.free().map_err(|(_, error)| error)?;
     first.passive(|| {
         job.check_eq("the value got", first.read(at(job.right(), 40))?, 5_u64);

@@ -3,11 +3,9 @@
 use std::collections::HashMap;
 
 use rma_core::Team;
-use rma_core::bootstrap::{Bootstrap, BootstrapError};
+use rma_core::bootstrap::{Bootstrap, BootstrapError, Result};
 
-use super::job::gather_bytes;
-
-type Result<T> = std::result::Result<T, BootstrapError>;
+use super::gather::gather_bytes;
 
 /// A bootstrap whose fence is a team's allgather.
 pub(super) struct OverTeam {
@@ -52,12 +50,12 @@ impl Bootstrap for OverTeam {
     }
 
     fn fence(&mut self) -> Result<()> {
-        self.exchange().expect("the first job still works");
-        Ok(())
+        self.exchange().map_err(|error| BootstrapError::Launcher(error.to_string()))
     }
 
     fn get(&mut self, rank: usize, key: &str) -> Result<Vec<u8>> {
-        Ok(self.values[&(rank, key.into())].clone())
+        let value = self.values.get(&(rank, key.into())).cloned();
+        value.ok_or_else(|| BootstrapError::Missing { rank, key: key.into() })
     }
 
     fn finalize(&mut self) -> Result<()> {

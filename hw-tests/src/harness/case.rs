@@ -1,6 +1,11 @@
 //! A case, and what it needs of the job.
 
-use super::{Effort, Flavor, Job, Outcome, process};
+use std::time::Duration;
+
+use super::{Effort, Flavor, Job, Outcome, allocations};
+
+/// Long enough for an operation that was let through too early to land.
+pub(crate) const PAUSE: Duration = Duration::from_millis(10);
 
 /// A function that every rank runs, once or for each of some window flavours.
 #[derive(Clone, Copy)]
@@ -59,14 +64,15 @@ impl Case {
         Self { effort, ..self }
     }
 
-    pub const fn measures_process(mut self) -> Self {
+    /// For a case that inspects or restricts the whole process, so no other rank may share it.
+    pub const fn owns_process(mut self) -> Self {
         self.owns_process = true;
         self
     }
 
     pub const fn counts_allocations(mut self) -> Self {
         self.counts_allocations = true;
-        self.measures_process()
+        self.owns_process()
     }
 
     /// What the case needs that `job` lacks.
@@ -75,7 +81,7 @@ impl Case {
             Some(format!("--effort {:?}", self.effort).to_lowercase())
         } else if self.owns_process && !job.owns_process {
             Some("a process for each rank".into())
-        } else if self.counts_allocations && !process::counts_allocations() {
+        } else if self.counts_allocations && !allocations::are_counted() {
             Some("the counting allocator of rma-hw-tests".into())
         } else if job.size < self.ranks && job.flavor == Flavor::Shared {
             Some(format!("{} ranks on a node", self.ranks))

@@ -6,13 +6,21 @@ use std::sync::Mutex;
 
 use bytemuck::Pod;
 use rma_core::Team;
-use rma_core::raw::{Access, Assert, Context, Hints, LockMode, Window};
+use rma_core::raw::{self, Access, Assert, Hints, LockMode, Window};
 
 use super::{Block, Failure, Issue, Outcome, View};
 
+/// No assertion.
+pub(crate) const NONE: Assert = Assert::empty();
+
+/// The hints of a window that takes only single-word atomics.
+pub(crate) fn word_atomics() -> Hints {
+    Hints { word_atomics: true, ..Hints::default() }
+}
+
 /// A way to make a window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Flavor {
+pub(crate) enum Flavor {
     /// The engine allocates the memory.
     Allocate,
     /// The same, for loads and stores by every rank of a node.
@@ -30,7 +38,7 @@ pub enum Flavor {
 }
 
 impl Flavor {
-    pub(crate) const ALL: &[Self] = &[
+    pub const ALL: &[Self] = &[
         Self::Allocate,
         Self::Shared,
         Self::Create,
@@ -38,20 +46,20 @@ impl Flavor {
         Self::Dynamic,
         Self::DynamicMapped,
     ];
-    pub(crate) const SIZED: &[Self] = Self::ALL.split_at(4).0;
-    pub(crate) const DYNAMIC: &[Self] = Self::ALL.split_at(4).1;
+    pub const SIZED: &[Self] = Self::ALL.split_at(4).0;
+    pub const DYNAMIC: &[Self] = Self::ALL.split_at(4).1;
 
-    pub(crate) fn name(self) -> String {
+    pub fn name(self) -> String {
         let value = clap::ValueEnum::to_possible_value(&self);
         value.expect("every flavour has a name").get_name().to_owned()
     }
 
-    pub(crate) fn is_dynamic(self) -> bool {
+    pub fn is_dynamic(self) -> bool {
         Self::DYNAMIC.contains(&self)
     }
 
     /// Memory of the kind that the caller gives to a window of this flavour.
-    pub(crate) fn block(self, team: &Team, len: usize) -> Outcome<Block> {
+    pub fn block(self, team: &Team, len: usize) -> Outcome<Block> {
         match self {
             Self::Create | Self::Dynamic => Block::on_heap(len),
             _ => Block::from_allocator(team.runtime(), len),
@@ -165,27 +173,27 @@ impl Fixture {
         unsafe { self.window.attach(view.base(), view.len()) }
     }
 
-    pub fn context(&self) -> rma_core::Result<Lane<'_>> {
-        Ok(Lane { context: self.window.context()?, bases: &self.bases })
+    pub fn context(&self) -> rma_core::Result<Context<'_>> {
+        Ok(Context { raw: self.window.context()?, bases: &self.bases })
     }
 
     /// Runs `body` in an epoch on the right neighbour. Stores made before the call are visible to
     /// the left neighbour, whose operations are complete here on return.
     pub fn ring_epoch(&self, mode: Mode, body: impl FnOnce() -> Outcome) -> Outcome {
-        let (team, none) = (self.team(), Assert::empty());
+        let team = self.team();
         let right = (team.rank() + 1) % team.size();
         let left = (team.rank() + team.size() - 1) % team.size();
         if mode.is_passive() {
             team.barrier()?;
         }
         match mode {
-            Mode::Fence => self.fence(none)?,
+            Mode::Fence => self.fence(NONE)?,
             Mode::PostStart => {
-                self.post_ranks(&[left], none)?;
-                self.start_ranks(&[right], none)?;
+                self.post_ranks(&[left], NONE)?;
+                self.start_ranks(&[right], NONE)?;
             }
-            Mode::Lock(lock) => self.lock(right, lock, none)?,
-            Mode::LockAll => self.lock_all(none)?,
+            Mode::Lock(lock) => self.lock(right, lock, NONE)?,
+            Mode::LockAll => self.lock_all(NONE)?,
         }
         body()?;
         match mode {
@@ -246,20 +254,20 @@ impl Issue for Fixture {
 }
 
 /// One thread's context on a fixture.
-pub(crate) struct Lane<'a> {
-    context: Context<'a>,
+pub(crate) struct Context<'a> {
+    raw: raw::Context<'a>,
     bases: &'a [usize],
 }
 
-impl Lane<'_> {
+impl Context<'_> {
     pub fn close(self) -> rma_core::Result<()> {
-        self.context.close()
+        self.raw.close()
     }
 }
 
-impl Issue for Lane<'_> {
+impl Issue for Context<'_> {
     fn access(&self) -> &Access {
-        &self.context
+        &self.raw
     }
 
     fn base_of(&self, rank: usize) -> usize {

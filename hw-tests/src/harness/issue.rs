@@ -16,8 +16,7 @@ pub(crate) struct At<'a> {
 
 /// Displacement `offset` of `rank`, for as many bytes as the origin has.
 pub(crate) fn at(rank: usize, offset: usize) -> At<'static> {
-    let layout = None;
-    At { rank, offset, layout }
+    At { rank, offset, layout: None }
 }
 
 impl At<'_> {

@@ -1,6 +1,5 @@
 //! One rank's part in a case.
 
-use std::fmt::{Debug, Display};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
@@ -22,8 +21,7 @@ pub enum Effort {
     Full,
 }
 
-/// A rank's view of the job under test. A failed check is recorded and the case goes on, so the
-/// ranks stay in step.
+/// A rank's view of the job under test.
 #[derive(Clone)]
 pub struct Job {
     pub(crate) team: Team,
@@ -35,7 +33,8 @@ pub struct Job {
     pub(crate) owns_process: bool,
     node: Team,
     fabric: Option<OpenFabric>,
-    findings: Arc<Mutex<Vec<Failure>>>,
+    /// The checks that have failed.
+    pub(super) findings: Arc<Mutex<Vec<Failure>>>,
 }
 
 impl Job {
@@ -57,7 +56,8 @@ impl Job {
 
     /// Runs `body` on `ranks` ranks that are threads of this process, and returns their results.
     /// An error ends the process, since the other ranks would wait for ever.
-    pub fn in_threads<T: Send>(
+    #[cfg(feature = "trials")]
+    pub(crate) fn in_threads<T: Send>(
         ranks: usize,
         settings: &Settings,
         fabric: Option<OpenFabric>,
@@ -80,7 +80,7 @@ impl Job {
         }))
     }
 
-    /// Collective. Runs `body` in a second job of the same ranks, with other settings.
+    /// Collective. Runs `body` in a second job of the same ranks and flavour, with other settings.
     pub(crate) fn restart<T>(
         &self,
         change: impl FnOnce(&mut Settings),
@@ -158,57 +158,6 @@ impl Job {
             move || body(index).unwrap_or_else(|error| abandon(self.rank, "thread", error))
         }));
     }
-
-    #[track_caller]
-    pub(crate) fn fail(&self, what: impl Display) {
-        self.findings.lock().unwrap().push(Failure::new(what));
-    }
-
-    #[track_caller]
-    pub(crate) fn check(&self, holds: bool, what: impl Display) {
-        if !holds {
-            self.fail(format_args!("expected {what}"));
-        }
-    }
-
-    #[track_caller]
-    pub(crate) fn check_eq<T: PartialEq + Debug>(&self, what: impl Display, found: T, expected: T) {
-        if found != expected {
-            self.fail(format_args!("{what} is {found:?}, not {expected:?}"));
-        }
-    }
-
-    /// Like `check_eq`, but reports only the first difference.
-    #[track_caller]
-    pub(crate) fn check_all<T: PartialEq + Debug>(
-        &self,
-        what: impl Display,
-        found: &[T],
-        expected: &[T],
-    ) {
-        if found == expected {
-            return;
-        }
-        self.check_eq("the length", found.len(), expected.len());
-        let pairs = found.iter().zip(expected).enumerate();
-        let mut wrong = pairs.filter(|(_, (found, expected))| found != expected);
-        if let Some((index, (found, expected))) = wrong.next() {
-            let more = wrong.count();
-            self.fail(format_args!(
-                "{what}[{index}] is {found:?}, not {expected:?}, and {more} more differ"
-            ));
-        }
-    }
-
-    /// Collective. Takes the first failed checks of each rank since the last call.
-    pub(crate) fn take_findings(&self) -> Outcome<Vec<String>> {
-        let own = std::mem::take(&mut *self.findings.lock().unwrap());
-        let rank = self.runtime().rank();
-        let lines = own.iter().take(3).map(|own| format!("rank {rank}: {own}\0"));
-        let all = gather_bytes(&self.team, lines.collect::<String>().as_bytes())?.concat();
-        let all = String::from_utf8_lossy(&all);
-        Ok(all.split_terminator('\0').map(String::from).collect())
-    }
 }
 
 fn start(
@@ -228,18 +177,4 @@ fn side_by_side<T: Send>(tasks: impl Iterator<Item = impl FnOnce() -> T + Send>)
         let results = threads.into_iter().map(|thread| thread.join());
         results.map(|result| result.expect("no panic")).collect()
     })
-}
-
-/// An allgather of values whose lengths differ.
-pub(super) fn gather_bytes(team: &Team, own: &[u8]) -> rma_core::Result<Vec<Vec<u8>>> {
-    let lengths = team.allgather(&[own.len()])?;
-    let longest = lengths.iter().copied().max().unwrap_or(0);
-    if longest == 0 {
-        return Ok(vec![Vec::new(); lengths.len()]);
-    }
-    let mut padded = own.to_vec();
-    padded.resize(longest, 0);
-    let all = team.allgather(&padded)?;
-    let values = all.chunks(longest).zip(lengths);
-    Ok(values.map(|(value, len)| value[..len].to_vec()).collect())
 }

@@ -11,13 +11,6 @@ use rma_core::{Layout, Runtime, Shape};
 
 use super::{Failure, Outcome};
 
-/// `len` bytes that depend on `seed` alone.
-pub(crate) fn noise(seed: usize, len: usize) -> Vec<u8> {
-    let mut bytes = vec![0; len];
-    fastrand::Rng::with_seed(seed as u64).fill(&mut bytes);
-    bytes
-}
-
 /// Zeroed, 16-byte aligned memory from the heap or from the engine's allocator.
 pub(crate) struct Block {
     base: NonNull<u8>,
@@ -88,8 +81,7 @@ impl<'a> View<'a> {
     /// # Safety
     /// `len` bytes at `base` stay valid for `'a`.
     pub unsafe fn new(base: *mut u8, len: usize) -> Self {
-        let selected = None;
-        Self { base, len, selected }
+        Self { base, len, selected: None }
     }
 
     /// No bytes, at the null address.
@@ -172,8 +164,7 @@ impl<'a> View<'a> {
 
     pub fn source(self) -> Source<'a> {
         let Sink { base, shape } = self.sink();
-        let base = base.cast_const();
-        Source { base, shape }
+        Source { base: base.cast_const(), shape }
     }
 
     pub fn shape(self) -> Shape<'a> {

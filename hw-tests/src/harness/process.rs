@@ -1,70 +1,10 @@
 //! Measures and restricts the running process.
 
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::fs;
-use std::hint::black_box;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 use super::{Failure, Outcome};
-
-static ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
-
-/// How many calls of [`allocations_during`] are under way.
-static WATCHERS: AtomicU64 = AtomicU64::new(0);
-
-/// Counts only while watched, so that benchmarks in the same program pay for no atomic.
-fn count() {
-    if WATCHERS.load(Ordering::Relaxed) > 0 {
-        ALLOCATIONS.fetch_add(1, Ordering::Relaxed);
-    }
-}
-
-/// The system allocator, counting its calls. The cases about allocation need it to be the
-/// program's `#[global_allocator]`.
-pub struct CountingAllocator;
-
-// SAFETY: every method passes its arguments, and so its obligations, to `System`.
-unsafe impl GlobalAlloc for CountingAllocator {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        count();
-        // SAFETY: as above.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        count();
-        // SAFETY: as above.
-        unsafe { System.alloc_zeroed(layout) }
-    }
-
-    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        count();
-        // SAFETY: as above.
-        unsafe { System.realloc(block, layout, size) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: as above.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
-
-/// How often any thread allocates through [`CountingAllocator`] while `body` runs.
-pub fn allocations_during(body: &mut dyn FnMut()) -> u64 {
-    WATCHERS.fetch_add(1, Ordering::Relaxed);
-    let before = ALLOCATIONS.load(Ordering::Relaxed);
-    body();
-    let after = ALLOCATIONS.load(Ordering::Relaxed);
-    WATCHERS.fetch_sub(1, Ordering::Relaxed);
-    after - before
-}
-
-/// Whether [`CountingAllocator`] is in use.
-pub(crate) fn counts_allocations() -> bool {
-    allocations_during(&mut || drop(black_box(Box::new(0_u8)))) > 0
-}
 
 /// A field of `/proc/meminfo` or `/proc/self/status`, in bytes.
 pub(crate) fn memory_field(file: &str, field: &str) -> Outcome<usize> {
@@ -73,6 +13,14 @@ pub(crate) fn memory_field(file: &str, field: &str) -> Outcome<usize> {
         .find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1))
         .and_then(|kib| Some(kib.parse::<usize>().ok()? << 10))
         .ok_or_else(|| Failure::new(format!("{file} has no {field}")))
+}
+
+/// The bytes that malloc has handed out.
+#[cfg(feature = "trials")]
+pub(crate) fn heap_in_use() -> usize {
+    // SAFETY: the call has no preconditions.
+    let heap = unsafe { libc::mallinfo2() };
+    heap.uordblks + heap.hblkhd
 }
 
 /// What the process holds that could leak.
@@ -116,19 +64,27 @@ pub(crate) fn forbid_cross_memory() -> Outcome {
         std::env::consts::ARCH.try_into()?,
     )?;
     seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?;
-    match can_read(std::process::id() as i32, (&raw const ALLOCATIONS).addr()) {
+    match can_read(own_probe()) {
         true => Err(Failure::new("the filter let process_vm_readv through")),
         false => Ok(()),
     }
 }
 
-/// Whether cross-memory attach reads the byte at `address` in a process.
-pub(crate) fn can_read(pid: i32, address: usize) -> bool {
+/// A process's id and the address of one of its bytes.
+type Probe = [usize; 2];
+
+pub(crate) fn own_probe() -> Probe {
+    static BYTE: u8 = 1;
+    [std::process::id() as usize, (&raw const BYTE).addr()]
+}
+
+/// Whether cross-memory attach reads a probe's byte.
+pub(crate) fn can_read([pid, address]: Probe) -> bool {
     let mut byte = 0_u8;
     let local = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
     let remote = libc::iovec { iov_base: std::ptr::without_provenance_mut(address), iov_len: 1 };
     // SAFETY: the call writes only `byte`.
-    unsafe { libc::process_vm_readv(pid, &local, 1, &remote, 1, 0) == 1 }
+    unsafe { libc::process_vm_readv(pid as i32, &local, 1, &remote, 1, 0) == 1 }
 }
 
 /// Exits without running destructors, which could wait for threads that hang.

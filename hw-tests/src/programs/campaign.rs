@@ -8,11 +8,11 @@ use rma_core::dispatch::Table;
 use rma_core::{Op, Settings};
 
 use super::Program;
-use super::generate::{THREADS, pick};
+use super::generate::THREADS;
 use crate::harness::process::Footprint;
-use crate::harness::{Failure, Flavor, Issue, Job, Outcome, Watchdog, abandon, at};
+use crate::harness::{Failure, Flavor, Issue, Job, Outcome, Watchdog, abandon, at, pick};
 
-/// Seeds that agree above these bits share their settings.
+/// How many consecutive seeds share their settings.
 const BATCH: u64 = 64;
 
 /// Thresholds beyond this are there to turn a protocol off.
@@ -95,26 +95,21 @@ fn vary(settings: &mut Settings, batch: u64) {
 fn thresholds(job: &Job) -> Outcome<Vec<usize>> {
     let (settings, fabric) = (job.runtime().settings(), job.runtime().fabric());
     let network = fabric.as_ref().map(|limits| Table::network(settings, limits));
-    let mut sizes = [0; 11];
-    for (table, sizes) in
-        [Table::node(settings)].into_iter().chain(network).zip(sizes.chunks_mut(5))
-    {
+    let sizes_of = |table: Table| {
         let Table { eager_limit, rdma_threshold, block_threshold, bounce_limit, .. } = table;
-        sizes.copy_from_slice(&[
-            eager_limit,
-            rdma_threshold,
-            block_threshold,
-            bounce_limit,
-            table.chunk_size,
-        ]);
-    }
-    sizes[10] = fabric.map_or(0, |limits| limits.inline_size);
+        [eager_limit, rdma_threshold, block_threshold, bounce_limit, table.chunk_size]
+    };
+    let mut tables = [sizes_of(Table::node(settings)), network.map_or([0; 5], sizes_of)];
+    let mut inline = [fabric.map_or(0, |limits| limits.inline_size)];
     // Adapters may differ, but the programs must not.
-    job.team.broadcast(&mut sizes, 0)?;
+    job.team.broadcast(&mut tables, 0)?;
+    job.team.broadcast(&mut inline, 0)?;
     // A transfer that is cut into thousands of blocks takes long and shows no more than hundreds.
-    let block = [sizes[2], sizes[7]].into_iter().filter(|&size| size > 0).fold(LARGEST, usize::min);
+    let blocks = tables.map(|[_, _, block_threshold, ..]| block_threshold);
+    let block = blocks.into_iter().filter(|&size| size > 0).fold(LARGEST, usize::min);
     let largest = LARGEST.min(BLOCKS * block);
-    Ok(sizes.into_iter().filter(|size| (2..=largest).contains(size)).chain([64]).collect())
+    let sizes = tables.into_iter().flatten().chain(inline);
+    Ok(sizes.filter(|size| (2..=largest).contains(size)).chain([64]).collect())
 }
 
 fn explore(job: &Job, watchdog: &Watchdog, seeds: Range<u64>) -> Outcome {
@@ -152,11 +147,11 @@ fn explore(job: &Job, watchdog: &Watchdog, seeds: Range<u64>) -> Outcome {
 fn open_every_context(job: &Job) -> Outcome {
     let window = job.window(8)?;
     window.passive(|| {
-        let lanes: Vec<_> = (0..THREADS).map(|_| window.context()).collect::<Result<_, _>>()?;
-        for lane in &lanes {
-            (0..job.size).try_for_each(|rank| lane.read::<u64>(at(rank, 0)).map(drop))?;
+        let contexts: Vec<_> = (0..THREADS).map(|_| window.context()).collect::<Result<_, _>>()?;
+        for context in &contexts {
+            (0..job.size).try_for_each(|rank| context.read::<u64>(at(rank, 0)).map(drop))?;
         }
-        Ok(lanes.into_iter().try_for_each(|lane| lane.close())?)
+        Ok(contexts.into_iter().try_for_each(|context| context.close())?)
     })?;
     window.free()
 }

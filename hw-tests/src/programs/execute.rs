@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use rma_core::Layout;
 use rma_core::raw::{Assert, Hints, LockMode, Request};
 
 use super::form::Arrangement;
 use super::model::{Separator, Stage, Step};
 use super::{Epoch, Finish, Format, Kind, Operation, Program};
-use crate::harness::{Block, Fixture, Issue, Job, Mode, Outcome, View, at};
+use crate::harness::{Block, Fixture, Issue, Job, Mode, NONE, Outcome, View, at};
+
+/// The counter that notified operations raise.
+const COUNTER: usize = 1;
 
 /// Fills the gaps of buffers, and sources once they may be reused.
 const POISON: u8 = 0xa5;
@@ -32,8 +34,7 @@ impl Program {
                 window.fence(Assert::NO_PRECEDE)?;
             }
             run.epoch(stage, mode)?;
-            let next = self.epochs.get(index + 1).map(|next| next.modes[0]);
-            let inspected = stage.epoch.inspected || next.is_none();
+            let inspected = stage.epoch.inspected || index + 1 == self.epochs.len();
             fenced = mode == Mode::Fence && !inspected;
             if inspected {
                 if let Some(wrong) = run.format.difference(&memory.read(), &stage.memory) {
@@ -46,7 +47,7 @@ impl Program {
         let operations = self.epochs.iter().flat_map(|epoch| &epoch.operations);
         let notified = operations.filter(|each| each.target == job.rank && each.kind.notifies());
         let expected = notified.count() as u64;
-        job.check_eq("the counter", window.notifications(1)?, expected);
+        job.check_eq("the counter", window.notifications(COUNTER)?, expected);
         window.free()
     }
 }
@@ -73,7 +74,7 @@ struct Buffer<'a> {
 
 impl<'a> Run<'a> {
     fn epoch(&self, stage: &'a Stage<'a>, mode: Mode) -> Outcome {
-        let (window, rank, none) = (self.window, self.job.rank, Assert::empty());
+        let (window, rank) = (self.window, self.job.rank);
         let prepared = stage.steps.iter().map(|step| self.prepare(step));
         let prepared = prepared.collect::<Outcome<Vec<_>>>()?;
         let all: Vec<_> = prepared.iter().collect();
@@ -90,17 +91,17 @@ impl<'a> Run<'a> {
         match mode {
             Mode::Fence => {
                 self.issue_in_threads(&all, false)?;
-                window.fence(none)?;
+                window.fence(NONE)?;
             }
             Mode::PostStart => {
-                window.post_ranks(&peers(|each| each.origin, |each| each.target), none)?;
-                window.start_ranks(&targets, none)?;
+                window.post_ranks(&peers(|each| each.origin, |each| each.target), NONE)?;
+                window.start_ranks(&targets, NONE)?;
                 self.issue_in_threads(&all, false)?;
                 window.complete()?;
                 window.wait()?;
             }
             Mode::LockAll => {
-                window.lock_all(none)?;
+                window.lock_all(NONE)?;
                 self.issue_in_threads(&all, stage.epoch.contexts)?;
                 window.unlock_all()?;
             }
@@ -124,7 +125,7 @@ impl<'a> Run<'a> {
         let exclusive = epoch.modes.contains(&Mode::Lock(LockMode::Exclusive));
         for held in targets.chunks(if exclusive { 1 } else { self.job.size }) {
             for &target in held {
-                self.window.lock(target, lock, Assert::empty())?;
+                self.window.lock(target, lock, NONE)?;
             }
             let mut some = all.to_vec();
             some.retain(|each| held.contains(&each.step.operation.target));
@@ -143,9 +144,9 @@ impl<'a> Run<'a> {
             if !contexts {
                 return own.try_for_each(|each| self.issue(self.window, each));
             }
-            let lane = self.window.context()?;
-            own.try_for_each(|each| self.issue(&lane, each))?;
-            Ok(lane.close()?)
+            let context = self.window.context()?;
+            own.try_for_each(|each| self.issue(&context, each))?;
+            Ok(context.close()?)
         };
         match prepared.iter().map(|each| thread_of(each)).max() {
             None | Some(0) => issue(0)?,
@@ -154,14 +155,14 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    fn issue(&self, port: &impl Issue, prepared: &Prepared<'_>) -> Outcome {
-        let (access, operation) = (port.access(), prepared.step.operation);
+    fn issue(&self, issuer: &impl Issue, prepared: &Prepared<'_>) -> Outcome {
+        let (access, operation) = (issuer.access(), prepared.step.operation);
         match prepared.step.separator {
             Separator::Nothing => {}
             Separator::Order => access.order(operation.target)?,
             Separator::Flush => access.flush(operation.target)?,
         }
-        let request = self.start(port, prepared)?;
+        let request = self.start(issuer, prepared)?;
         match operation.finish {
             Finish::Later if request.is_done() => {}
             Finish::Later => return Ok(()),
@@ -180,23 +181,22 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    fn start(&self, port: &impl Issue, prepared: &Prepared<'_>) -> Outcome<Request> {
+    fn start(&self, issuer: &impl Issue, prepared: &Prepared<'_>) -> Outcome<Request> {
         let (step, element, size) = (prepared.step, self.format.element, self.format.size());
         let (from, old) = (prepared.source.shaped(size), prepared.result.shaped(size));
         let offset = self.skew + (step.start + step.target.base) * size;
         let to = at(step.operation.target, offset);
-        let layout: Option<&Layout> = step.target.layout.as_ref();
-        let to = layout.map_or(to, |layout| to.through(layout));
+        let to = step.target.layout.as_ref().map_or(to, |layout| to.through(layout));
         Ok(match step.operation.kind {
-            Kind::Put => port.put(from, to),
-            Kind::PutNotify => port.put_notify(from, to, 1),
-            Kind::Get => port.get(old, to),
-            Kind::Accumulate(op) => port.accumulate(from, to, op, element),
-            Kind::AccumulateNotify(op) => port.accumulate_notify(from, to, op, element, 1),
-            Kind::GetAccumulate(op) => port.get_accumulate(from, old, to, op, element),
-            Kind::FetchAndOp(op) => port.fetch_and_op(from, old, to, op, element),
+            Kind::Put => issuer.put(from, to),
+            Kind::PutNotify => issuer.put_notify(from, to, COUNTER),
+            Kind::Get => issuer.get(old, to),
+            Kind::Accumulate(op) => issuer.accumulate(from, to, op, element),
+            Kind::AccumulateNotify(op) => issuer.accumulate_notify(from, to, op, element, COUNTER),
+            Kind::GetAccumulate(op) => issuer.get_accumulate(from, old, to, op, element),
+            Kind::FetchAndOp(op) => issuer.fetch_and_op(from, old, to, op, element),
             Kind::CompareAndSwap { .. } => {
-                port.compare_and_swap([from, prepared.expected, old], to, element)
+                issuer.compare_and_swap([from, prepared.expected, old], to, element)
             }
         }?)
     }

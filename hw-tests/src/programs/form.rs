@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use rma_core::{Layout, Order};
 
-use crate::harness::Outcome;
+use crate::harness::{Outcome, pick};
 
 /// A family of layouts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,11 +99,11 @@ fn cells_of(blocks: impl IntoIterator<Item = (isize, usize)>) -> Vec<isize> {
 fn divisor(count: usize, rng: &mut Rng) -> usize {
     let small = (1..=count.isqrt()).filter(|&divisor| count.is_multiple_of(divisor));
     let all: Vec<_> = small.flat_map(|small| [small, count / small]).collect();
-    all[rng.usize(..all.len())]
+    pick(rng, &all)
 }
 
 fn shuffled_blocks(count: usize, rng: &mut Rng) -> Vec<(isize, usize)> {
-    let longest = [2, 9, count][rng.usize(..3)];
+    let longest = pick(rng, &[2, 9, count]);
     let (mut blocks, mut left, mut next) = (Vec::new(), count, -rng.isize(0..9));
     while left > 0 {
         let len = rng.usize(..=longest.min(left));

@@ -5,7 +5,7 @@ use rma_core::raw::LockMode;
 use rma_core::{Element, Op};
 
 use super::{Epoch, Finish, Form, Format, Kind, Operation, Program};
-use crate::harness::Mode;
+use crate::harness::{Mode, pick};
 
 /// How the operations on one area keep clear of each other.
 #[derive(Clone, Copy, PartialEq)]
@@ -52,11 +52,8 @@ impl Program {
 /// The most threads that issue at one rank.
 pub(super) const THREADS: usize = 3;
 
-const WORDS: [Element; 3] = [Element::I64, Element::U64, Element::F64];
-
-pub(crate) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
-    choices[rng.usize(..choices.len())]
-}
+/// The elements of windows with the `word_atomics` hint.
+pub(crate) const WORDS: [Element; 3] = [Element::I64, Element::U64, Element::F64];
 
 impl Generator<'_> {
     fn epoch(&mut self) -> Epoch {
@@ -126,8 +123,7 @@ impl Generator<'_> {
                 return pick(rng, &[Kind::Put, Kind::Put, Kind::PutNotify, Kind::Get]);
             }
             _ if self.format.can_compare_and_swap() && rng.u8(..6) == 0 => {
-                let matches = rng.bool();
-                return Kind::CompareAndSwap { matches };
+                return Kind::CompareAndSwap { matches: rng.bool() };
             }
             _ if rng.u8(..3) == 0 => pick(rng, &[Op::Replace, Op::NoOp]),
             _ => pick(rng, self.format.reductions()),

@@ -14,7 +14,6 @@ mod value;
 
 pub use campaign::Campaign;
 pub(crate) use form::Form;
-#[cfg(feature = "trials")]
-pub(crate) use generate::pick;
+pub(crate) use generate::WORDS;
 pub(crate) use program::{Epoch, Finish, Kind, Operation, Program};
 pub(crate) use value::Format;

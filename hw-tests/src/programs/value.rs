@@ -5,6 +5,8 @@
 use fastrand::Rng;
 use rma_core::{Element, Op};
 
+use crate::harness::pick;
+
 /// An element's number, and its imaginary part or index if it has one.
 pub(super) type Value = (i128, i128);
 
@@ -204,11 +206,12 @@ impl Format {
     /// `count` packed elements that suit `op` as its operands.
     pub(super) fn samples(self, op: Op, count: usize, rng: &mut Rng) -> Vec<u8> {
         // A prime period is as telling as fresh values throughout, and much cheaper.
-        let mut bytes = vec![0; count.min(251) * self.size()];
+        const PERIOD: usize = 251;
+        let mut bytes = vec![0; count.min(PERIOD) * self.size()];
         for element in bytes.chunks_mut(self.size()) {
             self.encode(self.sample(op, rng), element);
         }
-        bytes = bytes.repeat(count.div_ceil(251));
+        bytes = bytes.repeat(count.div_ceil(PERIOD));
         bytes.truncate(count * self.size());
         bytes
     }
@@ -218,8 +221,8 @@ impl Format {
             Class::Integer if rng.u8(..4) == 0 => (rng.i128(-1..=1), 0),
             Class::Integer => (rng.i128(..), 0),
             Class::Logical => (rng.i128(0..=1), 0),
-            Class::Float if op == Op::Prod => ([1, -1][rng.usize(..2)], 0),
-            Class::Complex if op == Op::Prod => [(1, 0), (-1, 0), (0, 1), (0, -1)][rng.usize(..4)],
+            Class::Float if op == Op::Prod => (pick(rng, &[1, -1]), 0),
+            Class::Complex if op == Op::Prod => pick(rng, &[(1, 0), (-1, 0), (0, 1), (0, -1)]),
             Class::Float | Class::Complex => (rng.i128(-999..=999), rng.i128(-999..=999)),
             Class::Pair(_) => (rng.i128(-3..=3), rng.i128(0..999)),
         }

@@ -9,9 +9,8 @@ use fastrand::Rng;
 use rustix::process::{WaitOptions, getpid, set_child_subreaper, wait};
 
 use super::workload::Activity;
-use crate::harness::Watchdog;
-use crate::programs::pick;
-use crate::{Failure, Flavor, Outcome};
+use crate::harness::{Flavor, Watchdog, pick};
+use crate::{Failure, Outcome};
 
 const RANKS: usize = 4;
 const HANG: Duration = Duration::from_secs(60);

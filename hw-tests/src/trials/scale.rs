@@ -8,11 +8,9 @@ use rma_core::{Op, Runtime};
 use rma_fabric::sim::Profile;
 
 use super::simulation::{parse_profile, simulate};
-use crate::harness::process::memory_field;
-use crate::harness::{Fixture, Issue, at};
+use crate::harness::process::{heap_in_use, memory_field};
+use crate::harness::{Fixture, Issue, NONE, at};
 use crate::{Failure, Job, Outcome};
-
-const NONE: Assert = Assert::empty();
 
 /// The arguments of `rma-trials scale`.
 #[derive(clap::Args)]
@@ -52,12 +50,10 @@ struct Memory {
 
 impl Memory {
     fn measure() -> Outcome<Self> {
-        // SAFETY: the call has no preconditions.
-        let heap = unsafe { libc::mallinfo2() };
         // Pages of files, such as code, are the same for any number of ranks.
         let resident = |field| memory_field("/proc/self/status", field);
         let resident = resident("RssAnon")? + resident("RssShmem")?;
-        Ok(Self { heap: heap.uordblks + heap.hblkhd, resident })
+        Ok(Self { heap: heap_in_use(), resident })
     }
 }
 

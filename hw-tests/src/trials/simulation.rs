@@ -7,8 +7,7 @@ use fastrand::Rng;
 use rma_core::Settings;
 use rma_fabric::sim::{Network, Profile};
 
-use crate::harness::abandon;
-use crate::programs::pick;
+use crate::harness::{abandon, pick};
 use crate::{Campaign, Failure, Job, Outcome, Suite};
 
 /// Ranks, and ranks on each node.

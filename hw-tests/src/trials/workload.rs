@@ -7,14 +7,12 @@ use std::process::Command;
 use std::thread;
 use std::time::Duration;
 
-use rma_core::raw::{Assert, LockMode};
+use rma_core::raw::LockMode;
 use rma_core::{Element, Op, Runtime};
 use rustix::process::{Signal, getpid, kill_process};
 
-use crate::harness::{Fixture, Issue, Mode, View, at};
-use crate::{Failure, Flavor, Job, Outcome};
-
-const NONE: Assert = Assert::empty();
+use crate::harness::{Fixture, Flavor, Issue, Mode, NONE, View, at};
+use crate::{Failure, Job, Outcome};
 
 /// What the ranks are doing when the fault strikes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -147,11 +145,11 @@ impl Round<'_> {
                 Ok(window.wait_notifications(0, self.number).map(drop)?)
             }),
             Activity::Context => window.passive(|| {
-                let lane = window.context()?;
-                self.add(&lane)?;
+                let context = window.context()?;
+                self.add(&context)?;
                 self.suffer()?;
-                lane.read::<u64>(at(job.left(), 8))?;
-                Ok(lane.close()?)
+                context.read::<u64>(at(job.left(), 8))?;
+                Ok(context.close()?)
             }),
             Activity::Collective => {
                 self.suffer()?;
@@ -170,8 +168,8 @@ impl Round<'_> {
         }
     }
 
-    fn add(&self, port: &impl Issue) -> Outcome {
-        port.accumulate(self.one, at(self.job.right(), 0), Op::Sum, Element::U64)?;
+    fn add(&self, issuer: &impl Issue) -> Outcome {
+        issuer.accumulate(self.one, at(self.job.right(), 0), Op::Sum, Element::U64)?;
         Ok(())
     }
 
