@@ -1,10 +1,12 @@
 //! Mistakes get an error that names the cause, write nothing, and leave the window usable.
 
 use rma_core::raw::LockMode::{Exclusive, Shared};
-use rma_core::raw::{Hints, Window};
-use rma_core::{Element, Group, Layout, Op};
+use rma_core::raw::{Hints, Request, Window};
+use rma_core::{Axis, Element, Error, Group, Layout, Op, Placement};
 
-use crate::harness::{Case, Fixture, Flavor, Issue, Job, Mode, NONE, Outcome, at, case, refused};
+use crate::harness::{
+    At, Case, Fixture, Flavor, Issue, Job, Mode, NONE, Outcome, at, case, refused,
+};
 
 pub(super) const CASES: &[Case] = &[
     case!(out_of_range),
@@ -45,21 +47,17 @@ fn finish(job: &Job, window: Fixture) -> Outcome {
 }
 
 /// Tries every operation on eight bytes.
-fn attempts(window: &Fixture, rank: usize, offset: usize) -> [rma_core::Result<()>; 8] {
+fn attempt_each(window: &Fixture, to: At<'_>, check: impl Fn(rma_core::Result<Request>)) {
     let (data, old) = (window.buffer(&[u64::MAX]), window.zeroed(8));
-    let (to, op, element) = (at(rank, offset), Op::Sum, Element::U64);
-    let operations: [&dyn Fn() -> _; 8] = [
-        &|| window.put(data, to),
-        &|| window.put_notify(data, to, 0),
-        &|| window.get(old, to),
-        &|| window.accumulate(data, to, op, element),
-        &|| window.accumulate_notify(data, to, op, element, 0),
-        &|| window.get_accumulate(data, old, to, op, element),
-        &|| window.fetch_and_op(data, old, to, op, element),
-        &|| window.compare_and_swap([data, old, old], to, element),
-    ];
-    // Where only the target knows what is attached, the error comes with the flush.
-    operations.map(|operation| operation().and_then(|_| window.flush(rank)))
+    let (op, element) = (Op::Sum, Element::U64);
+    check(window.put(data, to));
+    check(window.put_notify(data, to, 0));
+    check(window.get(old, to));
+    check(window.accumulate(data, to, op, element));
+    check(window.accumulate_notify(data, to, op, element, 0));
+    check(window.get_accumulate(data, old, to, op, element));
+    check(window.fetch_and_op(data, old, to, op, element));
+    check(window.compare_and_swap([data, old, old], to, element));
 }
 
 fn out_of_range(job: &Job) -> Outcome {
@@ -67,12 +65,11 @@ fn out_of_range(job: &Job) -> Outcome {
     let right = job.right();
     window.passive(|| {
         for offset in [LEN - 7, LEN, 1 << 40, usize::MAX - 3] {
-            for result in attempts(&window, right, offset) {
-                match job.flavor.is_dynamic() {
-                    true => refused!(job, result, Detached, right),
-                    false => refused!(job, result, Range, right, LEN),
-                }
-            }
+            attempt_each(&window, at(right, offset), |issued| match job.flavor.is_dynamic() {
+                // Where only the target knows what is attached, the error comes with the flush.
+                true => refused!(job, issued.and_then(|_| window.flush(right)), Detached, right),
+                false => refused!(job, issued, Range, right, LEN),
+            });
         }
         // Only the last block lies outside, behind the end or before the start.
         let data = window.buffer(&[1_u8; 88]);
@@ -95,9 +92,9 @@ fn no_such_rank(job: &Job) -> Outcome {
         refused!(job, window.shared_query(rank), Rank, rank);
         refused!(job, job.team.broadcast(&mut [0_u8], rank), Rank, rank);
         window.passive(|| {
-            for result in attempts(&window, rank, 0) {
-                refused!(job, result, Rank, rank, job.size);
-            }
+            attempt_each(&window, at(rank, 0), |issued| {
+                refused!(job, issued, Rank, rank, job.size)
+            });
             refused!(job, window.flush(rank), Rank, rank);
             Ok(())
         })?;
@@ -109,11 +106,8 @@ fn no_such_rank(job: &Job) -> Outcome {
 
 fn outside_an_epoch(job: &Job) -> Outcome {
     let window = job.window(LEN)?;
-    let shut_out = |rank| {
-        for result in attempts(&window, rank, 0) {
-            refused!(job, result, Epoch, "epoch");
-        }
-    };
+    let shut_out =
+        |rank| attempt_each(&window, at(rank, 0), |issued| refused!(job, issued, Epoch, "epoch"));
     shut_out(job.right());
     for mode in Mode::ALL {
         window.ring_epoch(mode, || {
@@ -290,11 +284,15 @@ fn one_rank_spoils_a_collective(job: &Job) -> Outcome {
 fn bad_groups_and_grids(job: &Job) -> Outcome {
     let group = job.team.group();
     for (ranks, word) in [([0, 0], 0), ([0, job.size], job.size)] {
-        let named = |error: rma_core::GroupError| error.to_string().contains(&word.to_string());
-        job.check(group.include(&ranks).is_err_and(named), "the bad rank to be named");
+        refused!(job, group.include(&ranks).map_err(Error::from), Group, word);
     }
     let strangers = Group::range(9000..9002);
     refused!(job, job.team.from_group(&strangers), Rank | Group | Argument | Remote);
+    let beyond = Axis::open(job.size + 1);
+    for axes in [[beyond, Axis::open(1)], [beyond, Axis::open(0)]] {
+        let grid = job.team.cartesian(&axes, Placement::InOrder);
+        refused!(job, grid, Argument, beyond.len, job.size);
+    }
     Ok(job.team.barrier()?)
 }
 

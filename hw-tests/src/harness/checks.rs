@@ -76,7 +76,7 @@ impl Job {
             self.fail(format_args!("the wrong kind of error: {:?}", error.kind()));
         }
         for word in words {
-            let named = error.to_string().contains(&word.to_string());
+            let named = names(&error.to_string(), &word.to_string());
             self.check(named, format_args!("`{word}` in `{error}`"));
         }
     }
@@ -89,5 +89,25 @@ impl Job {
         let all = gather_bytes(&self.team, lines.collect::<String>().as_bytes())?.concat();
         let all = String::from_utf8_lossy(&all);
         Ok(all.split_terminator('\0').map(String::from).collect())
+    }
+}
+
+/// A number counts only as a whole, or any message about 1000 bytes would name ranks 0 and 1.
+fn names(message: &str, word: &str) -> bool {
+    match word.bytes().all(|byte| byte.is_ascii_digit()) {
+        true => message.split(|c: char| !c.is_ascii_digit()).any(|number| number == word),
+        false => message.contains(word),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::names;
+
+    #[test]
+    fn a_digit_of_a_longer_number_names_nothing() {
+        let message = "the window of rank 2 has 1000 bytes";
+        assert!(["2", "1000", "window"].iter().all(|word| names(message, word)));
+        assert!(!["0", "1", "100", "epoch"].iter().any(|word| names(message, word)));
     }
 }

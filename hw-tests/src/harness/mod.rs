@@ -24,7 +24,7 @@ pub(crate) use case::{Case, PAUSE, case};
 pub(crate) use checks::refused;
 pub use failure::{Failure, Outcome};
 pub(crate) use fixture::{Fixture, Flavor, Mode, NONE, word_atomics};
-pub(crate) use issue::{Issue, at};
+pub(crate) use issue::{At, Issue, at};
 pub use job::{Effort, Job};
 pub(crate) use memory::{Block, View};
 pub(crate) use random::{noise, pick};
