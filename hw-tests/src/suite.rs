@@ -138,6 +138,9 @@ impl Suite {
         all.retain(|(name, ..)| {
             (self.filters.is_empty() || matches(&self.filters, name)) && !matches(&self.skip, name)
         });
+        if all.is_empty() {
+            return Err(Failure::new("--skip leaves no case to run"));
+        }
         Ok(all)
     }
 }

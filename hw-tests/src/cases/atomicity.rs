@@ -71,7 +71,8 @@ fn wide_elements_are_never_torn(job: &Job) -> Outcome {
     window.passive(|| {
         for round in 0..job.rounds(4000) {
             if job.rank == job.last() {
-                window.fetch(Op::Replace, [u128::MAX, 0][round % 2], cell)?;
+                let new = [u128::MAX, 0][round % 2];
+                job.check_eq("the old value", window.fetch(Op::Replace, new, cell)?, !new);
             } else if job.rank < 2 {
                 let seen = window.fetch(Op::NoOp, 0_u128, cell)?;
                 job.check(seen == 0 || seen == u128::MAX, format_args!("no {seen:#x}"));
@@ -103,7 +104,8 @@ fn compare_and_swap_at_every_width(job: &Job) -> Outcome {
     at_width::<u8>(job)?;
     at_width::<u16>(job)?;
     at_width::<u32>(job)?;
-    at_width::<u64>(job)
+    at_width::<u64>(job)?;
+    at_width::<u128>(job)
 }
 
 /// Fetch-and-add and compare-and-swap loops draw from one counter.

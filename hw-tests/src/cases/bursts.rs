@@ -98,9 +98,11 @@ fn a_burst_waits_for_its_lock(job: &Job) -> Outcome {
 fn a_lone_origin_is_interrupted(job: &Job) -> Outcome {
     let (window, target) = (job.window(8 * 64)?, job.last());
     let ones = window.buffer(&[1_u64; 64]);
-    let (mut added, began) = ([0_u64], Instant::now());
+    let duration = Duration::from_millis(job.rounds(1000) as u64).max(5 * PAUSE);
+    let mut added = [0_u64];
     window.passive(|| {
-        while began.elapsed() < Duration::from_millis(job.rounds(1000) as u64).max(5 * PAUSE) {
+        let began = Instant::now();
+        while added == [0] || began.elapsed() < duration {
             if job.rank != 0 {
                 sleep(PAUSE / 4);
             }

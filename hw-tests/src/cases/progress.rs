@@ -7,7 +7,7 @@ use std::time::Duration;
 use rma_core::raw::LockMode;
 use rma_core::{Element, Layout, Op};
 
-use crate::harness::{Case, Issue, Job, NONE, Outcome, at, case};
+use crate::harness::{Case, Flavor, Issue, Job, NONE, Outcome, at, case};
 
 pub(super) const CASES: &[Case] = &[
     case!(a_busy_target_is_served).ranks(2),
@@ -64,10 +64,17 @@ fn a_batch_leaves_without_another_call(job: &Job) -> Outcome {
 fn mapped_windows_need_no_target(job: &Job) -> Outcome {
     let window = job.window(8)?;
     for rank in 0..job.size {
+        let expected = match job.flavor {
+            Flavor::Allocate | Flavor::Shared | Flavor::CreateMapped => {
+                job.team.node_of(rank) == job.team.node_of(job.rank)
+            }
+            Flavor::Create => rank == job.rank,
+            Flavor::Dynamic | Flavor::DynamicMapped => false,
+        };
+        let mapped = window.mapped(rank)?.is_some();
+        job.check_eq(format_args!("whether rank {rank} is mapped"), mapped, expected);
         let independent = window.progresses_without_target(rank)?;
-        if !job.flavor.is_dynamic() && window.mapped(rank)?.is_some() {
-            job.check(independent, format_args!("mapped rank {rank} to be independent"));
-        }
+        job.check(independent || !mapped, format_args!("mapped rank {rank} to be independent"));
     }
     window.free()
 }

@@ -233,11 +233,14 @@ impl<'a> Run<'a> {
         let (step, result) = (prepared.step, &prepared.result);
         prepared.source.view.fill(POISON);
         prepared.expected.fill(POISON);
-        if step.raced {
-            return;
-        }
-        let expected = unpack(&step.old, &result.arrangement, self.format.size());
-        if let Some(wrong) = self.format.difference(&result.view.read(), &expected) {
+        let (found, size) = (result.view.read(), self.format.size());
+        // A race may leave any value in the elements, but none in the gaps.
+        let elements = match step.raced {
+            true => &pack(&found, &result.arrangement, size),
+            false => &step.old,
+        };
+        let expected = unpack(elements, &result.arrangement, size);
+        if let Some(wrong) = self.format.difference(&found, &expected) {
             let operation = step.operation;
             self.job.fail(format_args!("in the result of `{operation}`, {wrong}"));
         }
@@ -251,6 +254,10 @@ impl Buffer<'_> {
             None => self.view,
         }
     }
+}
+
+fn pack(bytes: &[u8], arrangement: &Arrangement, size: usize) -> Vec<u8> {
+    arrangement.cells.iter().flat_map(|cell| &bytes[cell * size..][..size]).copied().collect()
 }
 
 fn unpack(packed: &[u8], arrangement: &Arrangement, size: usize) -> Vec<u8> {
