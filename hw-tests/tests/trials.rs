@@ -1,9 +1,17 @@
 //! `rma-trials` at an effort that CI affords. It needs `rma` too, so test with `--workspace`.
 
+use std::ffi::OsStr;
 use std::path::Path;
 use std::process::Command;
 
 const TRIALS: &str = env!("CARGO_BIN_EXE_rma-trials");
+
+/// A command that is ended if it hangs, just before nextest would give up on the test.
+fn limited(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new("timeout");
+    command.args(["--verbose", "--kill-after=10", "280"]).arg(program);
+    command
+}
 
 /// Returns all that the command has printed.
 #[track_caller]
@@ -16,12 +24,12 @@ fn succeeds(command: &mut Command) -> String {
 
 #[track_caller]
 fn trial(args: &str) -> String {
-    succeeds(Command::new(TRIALS).args(args.split(' ')))
+    succeeds(limited(TRIALS).args(args.split(' ')))
 }
 
 /// The command that starts a trial on real ranks.
 fn job(ranks: usize, per_node: usize, args: &str) -> Command {
-    let mut command = Command::new(Path::new(TRIALS).with_file_name("rma"));
+    let mut command = limited(Path::new(TRIALS).with_file_name("rma"));
     command.env("RMA_RANKS_PER_NODE", per_node.to_string());
     command.args(["run", "-n", &ranks.to_string(), TRIALS]).args(args.split(' '));
     command

@@ -1,9 +1,9 @@
 //! An application that forks, or runs other programs, in the middle of an epoch.
 
 use std::io::{Read, Write};
-use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
+use crate::harness::process::tie_to_parent;
 use crate::harness::{Case, Issue, Job, Outcome, at, case, noise};
 
 pub(super) const CASES: &[Case] = &[case!(fork_and_exec).owns_process()];
@@ -11,15 +11,14 @@ pub(super) const CASES: &[Case] = &[case!(fork_and_exec).owns_process()];
 const LEN: usize = 256 << 10;
 
 /// After a fork the parent's first store gets it new pages, which an adapter must follow.
-#[expect(unsafe_code, reason = "it forks")]
 fn fork_and_exec(job: &Job) -> Outcome {
     let window = job.window(LEN)?;
     let (data, right) = (window.zeroed(LEN), at(job.right(), 0));
     window.passive(|| {
         window.put(data, right)?;
         let mut command = Command::new("cat");
-        // SAFETY: the hook does nothing. It is there so that the child is made by a real fork.
-        unsafe { command.pre_exec(|| Ok(())) };
+        // Without a hook, `spawn` would not fork.
+        tie_to_parent(&mut command);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         child.stdin.as_mut().expect("a pipe").write_all(b"x")?;
         child.stdout.as_mut().expect("a pipe").read_exact(&mut [0])?;

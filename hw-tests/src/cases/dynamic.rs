@@ -1,5 +1,6 @@
 //! Attaching and detaching. Without attached memory, a displacement is an address.
 
+use std::mem::ManuallyDrop;
 use std::time::Instant;
 
 use rma_core::{Element, Layout, Op};
@@ -103,11 +104,9 @@ fn one_address_is_attached_again(job: &Job) -> Outcome {
     for (len, used) in [(64, 64), (256 << 10, 256 << 10), (33 << 20, 256 << 10)] {
         let seen = window.zeroed(used);
         for round in 1..=3_u8 {
-            let block = Flavor::Dynamic.block(&job.team, len)?;
-            let block = match job.flavor {
-                Flavor::Dynamic => block,
-                mapped => mapped.block(&job.team, used)?,
-            };
+            let len = if job.flavor == Flavor::Dynamic { len } else { used };
+            // An early return must not free what is still attached.
+            let block = ManuallyDrop::new(job.flavor.block(&job.team, len)?);
             let memory = block.view().bytes(0..used);
             memory.fill(round);
             window.attach(memory)?;
@@ -119,6 +118,7 @@ fn one_address_is_attached_again(job: &Job) -> Outcome {
             job.team.barrier()?;
             job.check_all("the data put", &memory.read(), &vec![!round; used]);
             window.detach(memory.base())?;
+            drop(ManuallyDrop::into_inner(block));
         }
     }
     window.unlock_all()?;

@@ -167,9 +167,9 @@ impl Fixture {
         view
     }
 
-    /// Attaches memory that the case keeps until it detaches it or frees the window.
+    /// Attaches memory of this fixture's, or a block that the case drops only after detaching it.
     pub fn attach(&self, view: View<'_>) -> rma_core::Result<()> {
-        // SAFETY: as the caller is told above.
+        // SAFETY: either kind of memory stays valid for as long as it is attached.
         unsafe { self.window.attach(view.base(), view.len()) }
     }
 

@@ -25,8 +25,9 @@ impl At<'_> {
     }
 }
 
-/// A window or a context. Every view passed in belongs to the fixture, which keeps it valid until
-/// the window is freed: that is what the `unsafe` calls below rely on.
+/// A window or a context. The `unsafe` calls below rely on a rule that the types do not enforce:
+/// cases pass only views of the window's own fixture, which keeps them valid until it is freed.
+/// The methods that wait use their caller's memory, which a failed wait gives back too.
 pub(crate) trait Issue {
     fn access(&self) -> &Access;
 

@@ -1,7 +1,10 @@
 //! Measures and restricts the running process.
 
 use std::fs;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
+use rustix::process::{Signal, set_parent_process_death_signal};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 use super::{Failure, Outcome};
@@ -85,6 +88,13 @@ pub(crate) fn can_read([pid, address]: Probe) -> bool {
     let remote = libc::iovec { iov_base: std::ptr::without_provenance_mut(address), iov_len: 1 };
     // SAFETY: the call writes only `byte`.
     unsafe { libc::process_vm_readv(pid as i32, &local, 1, &remote, 1, 0) == 1 }
+}
+
+/// Has the kernel kill the child when the thread that spawns it ends.
+pub(crate) fn tie_to_parent(command: &mut Command) {
+    let hook = || Ok(set_parent_process_death_signal(Some(Signal::KILL))?);
+    // SAFETY: the hook makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(hook) };
 }
 
 /// Exits without running destructors, which could wait for threads that hang.

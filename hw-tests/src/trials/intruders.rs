@@ -12,13 +12,18 @@ use rma_core::Settings;
 use rma_shm::{Arena, Mailbox, Neighbour};
 use rustix::process::Uid;
 
+use crate::harness::Watchdog;
 use crate::{Campaign, Failure, Job, Outcome};
 
 const NOBODY: u32 = 65534;
+const HANG: Duration = Duration::from_secs(600);
 
 pub(super) fn run() -> Outcome {
+    let watchdog = Watchdog::start(0, HANG);
+    watchdog.watch("knocking");
     knock()?;
     println!("only the same user, with the secret, gets a process's shared memory");
+    watchdog.watch("flooding");
     println!("a job ran right under {} datagrams of another user", flood()?);
     Ok(())
 }

@@ -9,6 +9,7 @@ use fastrand::Rng;
 use rustix::process::{WaitOptions, getpid, set_child_subreaper, wait};
 
 use super::workload::Activity;
+use crate::harness::process::tie_to_parent;
 use crate::harness::{Flavor, Watchdog, pick};
 use crate::{Failure, Outcome};
 
@@ -94,6 +95,8 @@ impl Kill {
             return Err(Failure::new(format!("{} is missing: build rma-tools", rma.display())));
         }
         let mut command = Command::new(rma);
+        // A job that hangs must not outlive the watchdog's verdict.
+        tie_to_parent(&mut command);
         command.env("RMA_RANKS_PER_NODE", self.per_node.to_string()).args(["run", "--grace=1h"]);
         let activity = self.activity.to_possible_value().expect("every activity has a name");
         for rank in 0..RANKS {
