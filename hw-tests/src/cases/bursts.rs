@@ -3,12 +3,10 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use rma_core::raw::{Assert, LockMode};
-use rma_core::{Element, ErrorKind, Op};
+use rma_core::raw::LockMode;
+use rma_core::{Element, Op};
 
-use super::bad_input::refused;
-use super::epochs::PAUSE;
-use crate::harness::{Case, Issue, Job, Mode, Outcome, at, case};
+use crate::harness::{Case, Issue, Job, Mode, NONE, Outcome, PAUSE, at, case, refused};
 
 pub(super) const CASES: &[Case] = &[
     case!(bursts_of_every_size_arrive_whole),
@@ -17,7 +15,6 @@ pub(super) const CASES: &[Case] = &[
     case!(a_lone_origin_is_interrupted).ranks(2),
 ];
 
-const NONE: Assert = Assert::empty();
 /// More than one record holds.
 const BURST: usize = 300;
 
@@ -101,9 +98,11 @@ fn a_burst_waits_for_its_lock(job: &Job) -> Outcome {
 fn a_lone_origin_is_interrupted(job: &Job) -> Outcome {
     let (window, target) = (job.window(8 * 64)?, job.last());
     let ones = window.buffer(&[1_u64; 64]);
-    let (mut added, began) = ([0_u64], Instant::now());
+    let duration = Duration::from_millis(job.rounds(1000) as u64).max(5 * PAUSE);
+    let mut added = [0_u64];
     window.passive(|| {
-        while began.elapsed() < Duration::from_millis(job.rounds(1000) as u64).max(5 * PAUSE) {
+        let began = Instant::now();
+        while added == [0] || began.elapsed() < duration {
             if job.rank != 0 {
                 sleep(PAUSE / 4);
             }
