@@ -113,11 +113,13 @@ impl<H: Handle, T: Copy, const BUCKETS: usize> HandleMap<H, T, BUCKETS> {
         let slot = chain.find(vacant(bucket)).unwrap_or_else(|| {
             let slot: &Slot<T> = Box::leak(Box::new(Slot::vacant(bucket)));
             slot.next.store(chain.next.load(Ordering::Relaxed), Ordering::Relaxed);
+            // Pairs with the Acquire load of `next` in `find`.
             chain.next.store(std::ptr::from_ref(slot).cast_mut(), Ordering::Release);
             slot
         });
         // SAFETY: nobody reads the value of a vacant slot, and we are the only writer.
         unsafe { slot.value.get().write(MaybeUninit::new(value)) };
+        // Pairs with the Acquire load of the tag, after which a reader takes the value.
         slot.tag.store(tag, Ordering::Release);
     }
 

@@ -2,8 +2,8 @@
 //!
 //! Each does the whole operation and gives `Some`, or does nothing. None reports an error.
 
-use rma_core::Element;
 use rma_core::raw::Direct;
+use rma_core::{Element, Op};
 
 use super::Place;
 use crate::datatype::{Data, glance_at_operator};
@@ -69,12 +69,13 @@ pub unsafe fn get_accumulate(
     target: Data,
     op: Operator,
 ) -> Option<()> {
-    if result != target || into.is_null() {
+    let op = glance_at_operator(op)?;
+    if op != Op::NoOp && (origin != target || from.is_null()) {
         return None;
     }
-    let (bytes, element) = reach(win, (from, origin), place, target)?;
-    // SAFETY: both buffers are as long as the target's bytes.
-    unsafe { bytes.try_get_accumulate(from, into, glance_at_operator(op)?, element?) }.then_some(())
+    let (bytes, element) = reach(win, (into, result), place, target)?;
+    // SAFETY: the result is as long as the target's bytes, and so is the operand if it is read.
+    unsafe { bytes.try_get_accumulate(from, into, op, element?) }.then_some(())
 }
 
 #[inline(always)]
