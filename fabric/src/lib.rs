@@ -1,6 +1,6 @@
 //! libfabric and ibverbs behind one small interface: register, post and poll.
 //!
-//! [`open`] gives the best [`Fabric`] that the machine has, and [`survey`] lists what it found.
+//! [`open`] gives the best [`Fabric`] that the machine has, and [`survey()`] lists what it found.
 
 mod closed;
 mod interface;
