@@ -187,6 +187,8 @@ impl Channel {
         match self.batch.first_chunk() {
             Some(start) if self.batched <= answer.len() && self.backlog.is_empty() => {
                 *answer = *start;
+                // No message will ever reach the batch's mark, for which the peer would be woken.
+                self.urgent = self.urgent.min(self.closed);
                 std::mem::take(&mut self.batched)
             }
             _ => 0,

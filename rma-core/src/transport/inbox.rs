@@ -222,3 +222,35 @@ impl Switchboard {
             .for_each(|channel| channel.lose(error));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use crate::{Disp, Result, Runtime, Settings, Window, bootstrap};
+
+    #[test]
+    fn an_answered_question_leaves_nobody_to_wake() {
+        let answered = Barrier::new(2);
+        let run = |bootstrap| -> Result<bool> {
+            let runtime = Runtime::start(Settings::default(), bootstrap)?;
+            let window = Window::create(&runtime.world(), vec![5_u64])?;
+            if runtime.rank() == 0 {
+                assert_eq!(window.lock_shared(1)?.get_one(Disp(0))?, 5);
+            }
+            answered.wait();
+            let keeps_waking = {
+                let board = &mut runtime.engine().lock().board;
+                board.nudge();
+                runtime.rank() == 1 && board.has_unconfirmed()
+            };
+            answered.wait();
+            window.free().and(runtime.finalize()).map(|()| keeps_waking)
+        };
+        std::thread::scope(|scope| {
+            for bootstrap in bootstrap::in_process(2) {
+                scope.spawn(|| assert!(!run(bootstrap).unwrap()));
+            }
+        });
+    }
+}
