@@ -44,11 +44,9 @@ pub mod dispatch;
 // Public only so that the `rma` command writes its plots as tuning files are written.
 #[doc(hidden)]
 pub mod draft;
-#[expect(unsafe_code, reason = "its callers vouch for their buffers, and it maps targets")]
 pub mod raw;
 // Public only so that the benchmarks can time its data structures.
 #[doc(hidden)]
-#[expect(unsafe_code, reason = "it lends memory to the fabric")]
 pub mod registration;
 pub mod settings;
 

@@ -71,6 +71,7 @@ impl<const SEATS: usize> Bias<SEATS> {
         let has_left =
             self.inside[seat].holder() == 0 || has_died(self.threads[seat].load(Ordering::Relaxed));
         if has_left {
+            // Pairs with the Acquire loads here and in `is_granted`.
             self.unsettled.store(NOBODY, Ordering::Release);
         }
         has_left

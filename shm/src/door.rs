@@ -42,7 +42,7 @@ impl Address {
 
     /// Whether the mailbox has closed, or its process has ended and left it to a forked child, who
     /// will not answer. A stopped process keeps its mailbox open.
-    pub(crate) fn is_closed(&self) -> bool {
+    pub fn is_closed(&self) -> bool {
         let knock = || io::Result::Ok(connect(socket()?, &self.socket_address()?)?);
         has_ended(self.pid as u32)
             || knock().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)

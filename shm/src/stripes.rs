@@ -193,7 +193,10 @@ impl<const COUNT: usize, const SEATS: usize> Locks<COUNT, SEATS> {
             }
             locked.0 |= 1 << stripe;
         }
-        self.bias.grant(holder.0, |name| has_ended(Holder(name).pid()))
+        let is_seated = self.bias.grant(holder.0, |name| has_ended(Holder(name).pid()));
+        // Looking for a seat takes system calls, so a thread that finds none soon stops looking.
+        self.revocations.fetch_add(u32::from(!is_seated), Relaxed);
+        is_seated
     }
 }
 

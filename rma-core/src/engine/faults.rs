@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Blame, Engine, State, Wait};
-use crate::directory::ProcessId;
+use crate::directory::{ENDED, ProcessId};
 use crate::error::Error;
 use crate::protocol::{LockState, RouteId};
 
@@ -61,7 +61,9 @@ impl Engine {
     pub(super) fn give_up(&self, wait: &Wait, (process, reason): Loss) -> Error {
         let state = &mut *self.lock();
         if let Blame::Route(route) = wait.blame {
-            state.protocols.routes[route].abandon();
+            let route = &mut state.protocols.routes[route];
+            route.abandon();
+            route.setbacks.note_loss(process, &reason);
         }
         // Neighbours that synchronise through shared words alone have no channel yet.
         for neighbour in wait.scope.neighbours().members() {
@@ -104,11 +106,21 @@ impl Engine {
 impl State {
     /// Probes those who may hold a lock of ours that is in demand: its waiters cannot know them.
     pub(super) fn patrol_locks(&mut self) {
-        for id in self.protocols.exposures.possible_holders(&mut self.board) {
-            self.board.probe(id);
-            let channel = self.board.channel(id);
+        let Self { board, protocols, .. } = self;
+        let (holders, neighbours) = protocols.exposures.possible_holders();
+        for id in holders {
+            board.probe(id);
+            let channel = board.channel(id);
             if let (process, Some(reason)) = (channel.process, channel.lost.clone()) {
-                self.protocols.declare_lost(&mut self.board, process, &reason);
+                protocols.declare_lost(board, process, &reason);
+            }
+        }
+        // No ring is opened for this, since that would wait for a neighbour that is stopped.
+        for process in neighbours {
+            if let Ok(card) = board.directory.card(process)
+                && card.mailbox.is_closed()
+            {
+                protocols.declare_lost(board, card.id, ENDED);
             }
         }
     }

@@ -15,7 +15,7 @@ impl Lane<'_> {
     /// number of the last pending entry that uses the caller's memory, or 0.
     pub fn update_words(&self, operation: &Operation, remote: Remote) -> Result<u64> {
         let Operation { action, source, sink, target, .. } = *operation;
-        self.clear_for_rdma(false, 0)?;
+        self.await_clearance()?;
         let runs = runs(target.shape, usize::MAX);
         let (source, sink) =
             (Stream::new(source.base, source.shape), Stream::new(sink.base, sink.shape));

@@ -57,22 +57,25 @@ impl Route {
         self.fetching_transfers > 0 || (has_writes && !keeps_order())
     }
 
-    /// How the entries up to `entry` went, once they have retired. Until then it hurries them.
+    /// Whether the entries up to `entry` have retired. Until then it hurries them.
     #[inline]
-    fn outcome_of(&mut self, board: &mut Switchboard, entry: u64) -> Option<Result<()>> {
-        if self.retired >= entry {
-            return Some(self.outcome());
+    fn retires(&mut self, board: &mut Switchboard, entry: u64) -> bool {
+        if self.retired < entry {
+            self.hurry(board);
         }
-        self.hurry(board);
-        None
+        self.retired >= entry
     }
 
+    /// How all operations so far went. A refusal is reported once.
     #[inline]
     fn outcome(&mut self) -> Result<()> {
-        self.fault.take().map_or(Ok(()), |fault| {
-            self.abandon();
-            Err(fault)
-        })
+        self.setbacks.report_all(self.issued())
+    }
+
+    /// How the operation that ends in `entry` went.
+    #[inline]
+    pub(super) fn outcome_of(&mut self, entry: u64) -> Result<()> {
+        self.setbacks.report_entry(entry, self.issued())
     }
 }
 
@@ -86,21 +89,31 @@ impl Lane<'_> {
     /// Waits until every operation issued so far is complete and visible at the target.
     #[inline]
     pub fn flush(&self) -> Result<()> {
-        let mut begun = None;
+        self.drain(Route::outcome)
+    }
+
+    /// As [`flush`](Self::flush), with the result that `report` gives.
+    #[inline(always)]
+    fn drain(&self, report: impl Fn(&mut Route) -> Result<()>) -> Result<()> {
+        let (mut begun, mut has_looked_again) = (None, false);
         self.wait_for("the lock or the completion of operations", |route, board| {
             if begun.is_none() {
                 begun = route.begin_flush(board);
             }
             let goal = begun.filter(|&goal| route.has_reached(board, goal))?;
+            // A refusal is on another ring than the receipt, and may have come since the last poll.
+            if route.may_be_refused && !std::mem::replace(&mut has_looked_again, true) {
+                return None;
+            }
             // Other threads may have issued more meanwhile.
             if (route.issued(), route.updated) == (goal.issued, goal.mark)
                 && !route.unflushed
-                && route.fault.is_none()
+                && !route.setbacks.has_news()
             {
                 // Pairs with the Acquire in `Link::is_busy`.
                 self.busy.store(false, Ordering::Release);
             }
-            Some(route.outcome())
+            Some(report(route))
         })?
     }
 
@@ -115,7 +128,7 @@ impl Lane<'_> {
     pub fn flush_local(&self) -> Result<()> {
         let mut goal = None;
         self.wait_for("the completion of operations", |route, board| {
-            route.outcome_of(board, *goal.get_or_insert(route.borrowing))
+            route.retires(board, *goal.get_or_insert(route.borrowing)).then(|| route.outcome())
         })?
     }
 
@@ -124,14 +137,14 @@ impl Lane<'_> {
     pub fn await_replies(&self) -> Result<()> {
         self.wait_for("the completion of operations", |route, board| match route.reply_bytes {
             0 => Some(Ok(())),
-            _ => route.outcome_of(board, route.issued()),
+            _ => route.retires(board, route.issued()).then(|| route.outcome()),
         })?
     }
 
     /// Waits until the pending entries up to `entry` have retired.
     pub fn await_entry(&self, entry: u64) -> Result<()> {
         self.wait_for("the completion of a request", |route, board| {
-            route.outcome_of(board, entry.min(route.issued()))
+            route.retires(board, entry.min(route.issued())).then(|| route.outcome_of(entry))
         })?
     }
 
@@ -155,7 +168,8 @@ impl Lane<'_> {
         let State { protocols, board, .. } = &mut *state;
         if protocols.routes[self.route].could_be_overtaken(board) {
             drop(state);
-            self.flush()?;
+            // A refusal is left to the next flush, since an unlock or a complete has to go anyway.
+            self.drain(|route| route.setbacks.check_not_lost())?;
             state = self.engine.lock();
         }
         let state = &mut *state;

@@ -3,6 +3,8 @@
 //! Pinning pages takes it longer than copying them, so a target that is only waiting copies half.
 //! It even takes a share of a large copy through a mapping.
 
+use std::time::Duration;
+
 use bytemuck::bytes_of;
 use rma_data::copy_bytes;
 use rma_shm::Neighbour;
@@ -72,7 +74,7 @@ impl Lane<'_> {
         if !neighbour.allows_cross_memory() {
             return Ok(false);
         }
-        self.clear_for_rdma(false, 0)?;
+        self.await_clearance()?;
         let copy = |Stretch { is_get, local, offset, len }| {
             let theirs = address.wrapping_add_signed(offset);
             // SAFETY: the operation vouches for this side, and the caller for the other.
@@ -88,7 +90,7 @@ impl Lane<'_> {
         let copied = for_each_stretch::<Option<Error>>(operation, |stretch| {
             let is_shared = stretch.len >= SHARED && is_idle(neighbour, stretch.len);
             let done = match is_shared {
-                true => self.share(stretch, stretch.len / 2, at, copy)?,
+                true => self.share(neighbour, stretch, stretch.len / 2, at, copy)?,
                 false => copy(stretch),
             };
             if done { Ok(()) } else { Err(None) }
@@ -127,7 +129,7 @@ impl Lane<'_> {
             copy(first);
             if stretch.len >= SHARED_THOUGH_MAPPED && neighbour.presence().polls() != seen {
                 // The target has to go through the kernel, at a third of this rank's speed.
-                self.share(rest, rest.len / 5, at, copy)?;
+                self.share(neighbour, rest, rest.len / 5, at, copy)?;
             } else {
                 copy(rest);
             }
@@ -138,20 +140,31 @@ impl Lane<'_> {
     /// Leaves the last `theirs` bytes to the target. Returns whether every `copy` has succeeded.
     fn share(
         &self,
+        neighbour: &Neighbour,
         stretch: Stretch,
         theirs: usize,
         at: usize,
         copy: impl Fn(Stretch) -> bool,
     ) -> Result<bool> {
         let ((own, theirs), mut assisted) = (stretch.split_at(stretch.len - theirs), 0);
-        let entry = self.ask_for_assistance(theirs, at, &raw mut assisted);
+        // SAFETY: this returns only once the target has answered, or can do nothing any more.
+        let entry = unsafe { self.ask_for_assistance(theirs, at, &raw mut assisted) };
         let done = copy(own);
-        self.await_entry(entry)?;
+        self.await_entry(entry).inspect_err(|_| {
+            // A target that another rank has given up on may only be stopped, and copy later.
+            while !self.has_retired(entry) && !neighbour.has_ended() {
+                self.engine.poll();
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        })?;
         Ok(done && (assisted != 0 || copy(theirs)))
     }
 
-    /// Returns the entry that has to be awaited before `assisted` is read or goes away.
-    fn ask_for_assistance(&self, stretch: Stretch, at: usize, assisted: *mut u8) -> u64 {
+    /// Returns the entry that awaits the answer, in `assisted`.
+    ///
+    /// # Safety
+    /// That and the stretch's local bytes are valid until the entry retires, or the target ends.
+    unsafe fn ask_for_assistance(&self, stretch: Stretch, at: usize, assisted: *mut u8) -> u64 {
         let Stretch { is_get, local, offset, len } = stretch;
         let state = &mut *self.engine.lock();
         let (route, board) = (&mut state.protocols.routes[self.route], &mut state.board);

@@ -51,17 +51,19 @@ impl Engine {
 
 impl Lane<'_> {
     /// As [`request_lock`](Self::request_lock), for a lock that this thread's next has to follow.
-    pub fn request_ordered_lock(&self, mode: LockMode) {
-        self.request_lock(mode);
+    pub fn request_ordered_lock(&self, mode: LockMode) -> Result<()> {
+        self.request_lock(mode)?;
         let mut state = self.engine.lock();
         state.lock_requests.push((thread::current().id(), self.route));
         self.engine.has_lock_requests.store(true, Ordering::Relaxed);
+        Ok(())
     }
 
     /// Asks for the lock, unless that has been done. The request leaves with the first operations.
-    pub fn request_lock(&self, mode: LockMode) {
+    pub fn request_lock(&self, mode: LockMode) -> Result<()> {
         let state = &mut *self.engine.lock();
         let route = &mut state.protocols.routes[self.route];
+        route.setbacks.check_not_lost()?;
         if route.lock == LockState::Free {
             Header { flag: mode == LockMode::Exclusive, ..route.header(Kind::Lock) }
                 .send(&mut state.board, route.channel);
@@ -70,6 +72,7 @@ impl Lane<'_> {
             self.busy.store(true, Ordering::Relaxed);
             self.engine.keep_ticking(state);
         }
+        Ok(())
     }
 
     /// Sends the unlock behind the epoch's operations, if the lock was asked for.
@@ -88,10 +91,14 @@ impl Lane<'_> {
 
     /// Completes the epoch's operations. Nobody needs to wait for the unlock itself.
     pub fn finish_unlock(&self) -> Result<()> {
-        self.flush()?;
+        let flushed = self.flush();
         let state = &mut *self.engine.lock();
-        state.protocols.routes[self.route].lock = LockState::Free;
+        let route = &mut state.protocols.routes[self.route];
+        // After a loss a grant may still come, and has to find the route.
+        if route.lock == LockState::Granted {
+            route.lock = LockState::Free;
+        }
         self.engine.forget_request(state, self.route);
-        Ok(())
+        flushed
     }
 }

@@ -173,7 +173,7 @@ impl Lane<'_> {
                     .send(board, route.channel);
                 route.push(Pending::Reply { base, layout: None, len }, false)
             });
-            route.is_done(entry).then(|| route.fault.take().map_or(Ok(()), Err))
+            route.is_done(entry).then(|| route.outcome_of(entry))
         })??;
         Ok(answer)
     }

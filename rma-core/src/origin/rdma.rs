@@ -16,6 +16,7 @@ use crate::transport::{Network, Switchboard, Token};
 
 /// Work up to this size may wait for the next, to share its doorbell.
 const CHAINED: usize = 1 << 10;
+const CLEARANCE: &str = "the lock or an acknowledgement";
 
 impl Route {
     /// Whether the target's memory may be touched behind its CPU's back.
@@ -23,6 +24,18 @@ impl Route {
     fn is_clear(&self, board: &mut Switchboard) -> bool {
         !matches!(self.lock, LockState::Requested(_))
             && board.channel(self.channel).has_applied(self.ordered)
+    }
+
+    /// As [`is_clear`](Self::is_clear), and a read also has to stay behind ordered writes. If it
+    /// is not, asks for the acknowledgement that is missing.
+    #[inline]
+    fn seek_clearance(&self, board: &mut Switchboard, is_read: bool) -> bool {
+        let writes = if is_read { self.precedes_reads } else { 0 };
+        let is_clear = self.is_clear(board) && board.channel(self.channel).has_applied(writes);
+        if !is_clear {
+            board.request_acknowledgement(self.channel, self.ordered.max(writes));
+        }
+        is_clear
     }
 
     /// Whether work may be held back. A lone operation starts at once; a burst shares doorbells.
@@ -81,32 +94,24 @@ enum Staging {
 }
 
 impl Lane<'_> {
-    /// Whether an operation may go by rdma now. If not, a `small` one had better travel with the
-    /// messages that are in its way; any other waits for them. If so, puts of up to `inject_size`
-    /// bytes need not ask again.
+    /// Waits until the target's memory may be touched behind its CPU's back.
     #[inline]
-    pub fn clear_for_rdma(&self, small: bool, inject_size: usize) -> Result<bool> {
-        self.wait_for("the lock or an acknowledgement", |route, board| {
-            if route.is_clear(board) {
-                if inject_size != 0 {
-                    self.inject_size.store(inject_size, Ordering::Relaxed);
-                }
-                return Some(true);
-            }
-            board.request_acknowledgement(route.channel, route.ordered);
-            small.then_some(false)
-        })
+    pub(super) fn await_clearance(&self) -> Result<()> {
+        self.wait_for(CLEARANCE, |route, board| route.seek_clearance(board, false).then_some(()))
     }
 
-    /// Waits until a read cannot overtake the writes that [`order`](Self::order) has put before it.
+    /// Whether a put or get may go by rdma now. If not, a small one had better travel with the
+    /// messages that are in its way; any other waits for them. If so, puts that fit inline need
+    /// not ask again.
     #[inline]
-    fn await_ordered_writes(&self) -> Result<()> {
-        self.wait_for("an acknowledgement", |route, board| {
-            let is_clear = board.channel(route.channel).has_applied(route.precedes_reads);
-            if !is_clear {
-                board.request_acknowledgement(route.channel, route.precedes_reads);
+    pub fn clear_for_rdma(&self, table: &Table, operation: &Operation) -> Result<bool> {
+        let is_small = operation.target.shape.size() <= table.eager_limit;
+        self.wait_for(CLEARANCE, |route, board| {
+            if route.seek_clearance(board, operation.action.fetches()) {
+                self.inject_size.store(table.inline_size, Ordering::Relaxed);
+                return Some(true);
             }
-            is_clear.then_some(())
+            is_small.then_some(false)
         })
     }
 
@@ -127,23 +132,12 @@ impl Lane<'_> {
         self.note_started(state);
     }
 
-    /// Issues a put or get whose target shape counts from `remote`, block by block. Returns the
-    /// number of the last pending entry that uses the caller's memory, or 0; or `None` if the
-    /// operation had better go by message.
-    pub fn transfer(
-        &self,
-        table: &Table,
-        operation: &Operation,
-        remote: Remote,
-    ) -> Result<Option<u64>> {
+    /// Issues a put or get whose target shape counts from `remote`, block by block, once it is
+    /// [clear](Self::clear_for_rdma). Returns the last pending entry that uses the caller's memory,
+    /// or 0.
+    pub fn transfer(&self, table: &Table, operation: &Operation, remote: Remote) -> Result<u64> {
         let Operation { action, source, sink, target, .. } = *operation;
-        if !self.clear_for_rdma(target.shape.size() <= table.eager_limit, table.inline_size)? {
-            return Ok(None);
-        }
         let is_write = matches!(action, Action::Put);
-        if !is_write {
-            self.await_ordered_writes()?;
-        }
         let (base, shape) =
             if is_write { (source.base.cast_mut(), source.shape) } else { (sink.base, sink.shape) };
         let staging = match shape.size() <= table.bounce_limit {
@@ -173,7 +167,7 @@ impl Lane<'_> {
         } else {
             operation.for_each_block(block)?;
         }
-        Ok(Some(entry))
+        Ok(entry)
     }
 
     /// Registers the caller's buffer if the fabric needs that. Memory that cannot be pinned is copied.

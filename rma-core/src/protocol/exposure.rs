@@ -55,6 +55,8 @@ pub(crate) struct Exposure {
     posts: HashMap<ChannelId, u64>,
     /// The records of those that are waiting for the next.
     early: HashMap<ChannelId, Vec<u8>>,
+    /// The mappings and key of a window that has outlived its handle.
+    pub remains: Option<Box<dyn Send>>,
 }
 
 impl Exposure {
@@ -75,6 +77,7 @@ impl Exposure {
             waiters: VecDeque::new(),
             posts: HashMap::default(),
             early: HashMap::default(),
+            remains: None,
         }
     }
 
@@ -237,17 +240,15 @@ impl Exposures {
         }
     }
 
-    /// The channels to whoever may hold a lock that somebody has long waited for.
-    pub fn possible_holders(&self, board: &mut Switchboard) -> Vec<ChannelId> {
-        let mut suspects = Vec::new();
-        for (_, window) in
-            self.windows.iter().filter(|(_, window)| window.control.lock().is_wanted())
-        {
-            suspects.extend(window.holders.keys());
-            suspects.extend(
-                window.neighbours.iter().filter_map(|&process| board.channel_to(process).ok()),
-            );
+    /// Whoever may hold a lock that somebody has long waited for: the channels to those on other
+    /// nodes, and the neighbours' processes.
+    pub fn possible_holders(&self) -> (Vec<ChannelId>, Vec<u32>) {
+        let windows = self.windows.iter().map(|(_, window)| window);
+        let (mut far, mut near) = (Vec::new(), Vec::new());
+        for window in windows.filter(|window| window.control.lock().is_wanted()) {
+            far.extend(window.holders.keys());
+            near.extend(window.neighbours.iter());
         }
-        suspects
+        (far, near)
     }
 }

@@ -20,6 +20,7 @@ mod route;
 mod series;
 #[expect(unsafe_code, reason = "it applies what it has checked")]
 mod serve;
+mod setbacks;
 
 use std::sync::Arc;
 

@@ -12,7 +12,7 @@ use slab::Slab;
 
 use super::Action;
 use super::record::{Header, Kind};
-use crate::error::{Error, ErrorKind};
+use super::setbacks::Setbacks;
 use crate::registration::{Registration, Slot};
 use crate::transport::{ChannelId, Mark, Switchboard};
 
@@ -98,8 +98,9 @@ pub(crate) struct Route {
     pub lock: LockState,
     /// How many revocations of attached regions have come.
     pub generation: Arc<Counter>,
-    /// What the next flush or wait has to report.
-    pub fault: Option<Error>,
+    /// Whether a neighbour may refuse operations, because it can detach their memory.
+    pub may_be_refused: bool,
+    pub setbacks: Setbacks,
 }
 
 impl Route {
@@ -195,10 +196,15 @@ impl Route {
         }
     }
 
+    /// Where a ticket's entry is among the pending ones.
+    #[inline(always)]
+    fn position(&self, ticket: u64) -> usize {
+        (ticket as u32).wrapping_sub(self.retired as u32).wrapping_sub(1) as usize
+    }
+
     #[inline(always)]
     fn entry(&mut self, ticket: u64) -> Option<&mut Pending> {
-        self.pending
-            .get_mut((ticket as u32).wrapping_sub(self.retired as u32).wrapping_sub(1) as usize)
+        self.pending.get_mut(self.position(ticket))
     }
 
     /// Whether one entry is done, whatever the state of those before it.
@@ -230,7 +236,7 @@ impl Route {
         })
     }
 
-    /// Keeps late answers away from buffers that the caller takes back after an error.
+    /// Keeps late answers away from buffers that the caller takes back after a loss.
     #[cold]
     pub fn abandon(&mut self) {
         for entry in &mut self.pending {
@@ -270,7 +276,8 @@ impl Routes {
             precedes_reads: 0,
             lock: LockState::Free,
             generation: Arc::default(),
-            fault: None,
+            may_be_refused: false,
+            setbacks: Setbacks::default(),
         });
         id
     }
@@ -325,14 +332,14 @@ impl Routes {
         ticket: u64,
     ) -> Option<()> {
         let Some(route) = self.named(from, ticket) else { return Some(()) };
-        let rank = board.channel(from).process.rank as usize;
-        let message = "an access was out of range when it arrived, or its window was gone".into();
-        route.fault.get_or_insert(ErrorKind::Remote { rank, message }.into());
+        let mut refused = None;
         if let Some(entry @ &mut Pending::Reply { len, .. }) = route.entry(ticket) {
             *entry = Pending::Done;
+            refused = Some(route.retired + 1 + route.position(ticket) as u64);
             route.reply_bytes -= len;
             route.retire();
         }
+        route.setbacks.note_refusal(board.channel(from).process.rank as usize, refused);
         Some(())
     }
 
@@ -373,7 +380,7 @@ impl Routes {
         if let Err(error) = outcome {
             // It may or may not have taken effect, so it is never tried again.
             let channel = board.channel(route.channel);
-            route.fault.get_or_insert(channel.process.lost(&error));
+            route.setbacks.note_loss(channel.process, &error);
             channel.lose(error);
         }
     }

@@ -1,6 +1,7 @@
 //! Serving an origin's records. Nothing in them is trusted: all is checked before a byte is touched.
 
 use std::ops::Range;
+use std::ptr::null_mut;
 
 use bytemuck::{bytes_of, pod_read_unaligned, try_pod_read_unaligned};
 use rma_data::{Run, Shape};
@@ -120,30 +121,40 @@ impl Exposures {
             let (place, operand) = item.split_at(PLACE);
             (base.wrapping_add(pod_read_unaligned::<u64>(place) as usize), operand)
         });
-        if !is_whole
+        if !is_whole {
+            return None;
+        }
+        let stripes = self.presence.stripes();
+        let site = move |address| own_site(address, stripes, holder, words);
+        if !action.fetches() {
+            // Each stands for itself, as it would in a record of its own.
+            let mut served = Some(());
+            for (address, operand) in items {
+                if window.admits(action, words, address, size) {
+                    // SAFETY: the window admits it, and there is no result.
+                    unsafe {
+                        site(address).apply_bytes(action, operand.as_ptr(), null_mut(), size)
+                    };
+                } else {
+                    served = None;
+                }
+            }
+            return served;
+        }
+        let fetched = items.len() * size;
+        if fetched > board.channel(origin).chunk_size
             || !items.clone().all(|(address, _)| window.admits(action, words, address, size))
         {
             return None;
         }
-        let (stripes, fetched) = (self.presence.stripes(), items.len() * size);
-        let apply_all = move |results: *mut u8| {
+        let reply = Header { ticket, ..Header::new(Kind::Reply) };
+        reply.send_filled((board, origin), fetched, false, |results| {
             for (index, (address, operand)) in items.enumerate() {
-                let (site, result) =
-                    (own_site(address, stripes, holder, words), results.wrapping_add(index * size));
-                // SAFETY: the window admits each item, and there are results if the action fetches.
-                unsafe { site.apply_bytes(action, operand.as_ptr(), result, size) };
+                let result = results.as_mut_ptr().wrapping_add(index * size);
+                // SAFETY: the window admits each item, and the results have room for each.
+                unsafe { site(address).apply_bytes(action, operand.as_ptr(), result, size) };
             }
-        };
-        if !action.fetches() {
-            apply_all(std::ptr::null_mut());
-        } else if fetched <= board.channel(origin).chunk_size {
-            let reply = Header { ticket, ..Header::new(Kind::Reply) };
-            reply.send_filled((board, origin), fetched, false, |results| {
-                apply_all(results.as_mut_ptr())
-            });
-        } else {
-            return None;
-        }
+        });
         Some(())
     }
 
@@ -199,6 +210,8 @@ fn own_site(address: usize, stripes: &Stripes, holder: Holder, words: bool) -> S
 #[cold]
 fn refuse(board: &mut Switchboard, origin: ChannelId, ticket: u64) {
     Header { ticket, ..Header::new(Kind::Refuse) }.send(board, origin);
+    // It has to arrive before the acknowledgement, which ends a flush.
+    board.pump(origin);
 }
 
 /// A record's access to a window, found to be in order.

@@ -9,8 +9,9 @@ use crate::error::Result;
 
 /// One thread's own way to issue and flush operations, in its window's lock-all epoch.
 ///
-/// It shares no lock, ring or endpoint with the window or with other contexts, and its operations
-/// are not ordered with theirs. Dropping it closes it.
+/// It shares no ring or endpoint with the window or with other contexts, and no lock but the gate
+/// of a neighbour's attached memory. Its operations are not ordered with theirs. Dropping it closes
+/// it.
 pub struct Context<'w> {
     access: Access,
     window: &'w Window,

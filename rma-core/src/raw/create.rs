@@ -16,7 +16,7 @@ use crate::allocator::reserve;
 use crate::dispatch::Table;
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::Group;
-use crate::protocol::{Control, Counts, Description, Exposure, Memory};
+use crate::protocol::{Control, Description, Exposure, Memory};
 use crate::team::Team;
 
 const CREATION: &str = "the creation of a window";
@@ -215,11 +215,7 @@ impl<'a> Draft<'a> {
             _ => team.nodes().local.clone(),
         };
         let position = neighbours.rank_of(team.rank() as u32).expect("a rank is its own neighbour");
-        let counts = Counts {
-            neighbours: neighbours.len(),
-            notifications: hints.notifications,
-            is_dynamic: flavor == Flavor::Dynamic,
-        };
+        let counts = flavor.counts(&neighbours, hints.notifications);
         let layout = counts.layout();
         let block = holdings.allocate(layout.size(), layout.align())?;
         let (place, control) = (block.place(), Control::new(block, counts));
@@ -267,7 +263,7 @@ impl<'a> Draft<'a> {
             descriptions: Vec::new(),
             common,
             unmapped_regions: 0.into(),
-            _registration: registration,
+            registration,
             holdings,
         })
     }

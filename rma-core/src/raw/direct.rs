@@ -39,13 +39,24 @@ impl Access {
     }
 }
 
+/// Whether `len` bytes are something to copy, and too few to share with the target.
+#[inline(always)]
+pub(super) fn is_copied_alone(len: usize) -> bool {
+    (1..SHARED_THOUGH_MAPPED).contains(&len)
+}
+
 impl Link {
+    /// Whether an action takes one atomic instruction for each word.
+    #[inline(always)]
+    pub(super) fn is_by_words(&self, action: Action) -> bool {
+        self.word_atomics && action.is_on_words()
+    }
+
     #[inline(always)]
     pub(super) fn direct(&self, disp: usize, len: usize) -> Option<Direct<'_>> {
         // A signed product takes fewer registers. A negative one is out of range.
         let at = disp.cast_signed().checked_mul(self.inline_unit)?.cast_unsigned();
-        let fits =
-            (1..SHARED_THOUGH_MAPPED).contains(&len) && len <= self.inline_size.checked_sub(at)?;
+        let fits = is_copied_alone(len) && len <= self.inline_size.checked_sub(at)?;
         fits.then_some(Direct { link: self, at, len })
     }
 }
@@ -140,7 +151,7 @@ impl Direct<'_> {
     /// The pointers are valid for what the action reads and writes.
     #[inline(always)]
     pub(super) unsafe fn apply(self, action: Action, operand: *const u8, result: *mut u8) -> bool {
-        let site = self.link.inline_site(self.at, self.link.word_atomics && action.is_on_words());
+        let site = self.link.inline_site(self.at, self.link.is_by_words(action));
         // SAFETY: the site lies in the window, and the caller vouches for the buffers.
         unsafe { site.try_whole(action, operand, result, self.len) }
     }

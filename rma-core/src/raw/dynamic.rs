@@ -12,10 +12,10 @@ use std::sync::OnceLock;
 use rma_shm::{Block, Counter, Gate, Held, Holder};
 
 use super::Access;
+use super::direct::is_copied_alone;
 use super::issue::Spot;
 use super::link::Link;
 use crate::error::{ErrorKind, Result};
-use crate::origin::SHARED_THOUGH_MAPPED;
 use crate::protocol::record::Kind;
 use crate::protocol::{Action, Memory, Operation, blocks, runs};
 use crate::registration::RegionTable;
@@ -44,18 +44,11 @@ struct Cache {
 }
 
 /// The regions of one target that this origin has looked up.
+#[derive(Default)]
 pub(super) struct Regions {
     cache: UnsafeCell<Cache>,
     /// Stands in for the shared gate if the target is on another node.
     gate: OnceLock<Box<Gate>>,
-    /// Whether loads and stores are all there is to an operation on one that is mapped.
-    is_plain: bool,
-}
-
-impl Regions {
-    pub fn new(is_plain: bool) -> Self {
-        Self { cache: UnsafeCell::default(), gate: OnceLock::new(), is_plain }
-    }
 }
 
 /// A held gate, behind which the cache is up to date.
@@ -84,11 +77,11 @@ impl Access {
         let Cache { generation, recent, .. } = unsafe { &*link.regions.cache.get() };
         let is_ready = *generation == control.generation().get()
             && recent.holds(at, len)
-            && link.regions.is_plain
+            && link.is_plain
             && !link.is_busy()
-            && (1..SHARED_THOUGH_MAPPED).contains(&len);
+            && is_copied_alone(len);
         let base = recent.mapped.filter(|_| is_ready)?.wrapping_add(at - recent.memory.address);
-        let site = link.site(base, at, link.word_atomics && action.is_on_words());
+        let site = link.site(base, at, link.is_by_words(action));
         // SAFETY: the region holds the bytes, and stays attached while the gate is held.
         unsafe { site.try_whole(action, from, to, len) }.then_some(())
     }
@@ -102,18 +95,11 @@ impl Access {
     ) -> Result<u64> {
         let (at, span) = (operation.target.disp, operation.target.shape.span());
         let (start, len) = (at.wrapping_add_signed(span.start), span.len());
-        if link.near.is_none() && operation.action.element().is_none() {
-            // A key that was looked up before waiting for the lock could be dead when that comes.
-            let way = self.way(link)?;
-            if operation.target.shape.size() > way.table.eager_limit {
-                self.lane(link, way).clear_for_rdma(false, 0)?;
-            }
-        }
         loop {
             let Some(gate) = self.find(link, start)? else {
                 return Err(detached(link, start..start.wrapping_add(len)));
             };
-            let region = gate.cache.recent;
+            let Cache { recent: region, generation, .. } = *gate.cache;
             if !region.holds(start, len) {
                 drop(gate);
                 return self.issue_across_regions(link, &operation.spilled());
@@ -125,7 +111,8 @@ impl Access {
             }
             let _held = link.near.is_some().then_some(gate);
             let offset = at.wrapping_sub(region.memory.address);
-            let spot = Spot { memory: &region.memory, mapped: region.mapped, offset, at };
+            let spot =
+                Spot { memory: &region.memory, mapped: region.mapped, offset, at, generation };
             // SAFETY: the region holds the target's bytes, and stays attached while the gate is held.
             return unsafe { self.carry(link, operation, spot, notifies) };
         }

@@ -30,7 +30,8 @@ pub(super) struct Posts {
 struct Account {
     /// How many have come from another node.
     received: u64,
-    /// The bytes of records that are ahead of the next one.
+    /// The last epoch in which records went ahead of one, and their bytes.
+    epoch: u64,
     ahead: usize,
 }
 
@@ -75,18 +76,19 @@ impl Access {
         let (epoch, mut account) = (link.starts.load(Ordering::Relaxed), link.awaited.lock());
         let runs = if shape.as_run().is_some() { 1 } else { shape.block_count() };
         let len = runs.saturating_mul(HEADER + size_of::<Run>()).saturating_add(shape.size());
+        let is_first = account.epoch != epoch;
+        let ahead = if is_first { 0 } else { account.ahead };
         // The first operation does not look for the post, since that takes as long as waiting.
-        if len > way.table.chunk_size - account.ahead
+        if len > way.table.chunk_size - ahead
             || shape.size() >= way.table.rdma_threshold
-            || (account.ahead > 0
-                && link.near.as_ref().is_some_and(|near| self.has_posted(near, epoch)))
+            || (!is_first && link.near.as_ref().is_some_and(|near| self.has_posted(near, epoch)))
         {
             return false;
         }
-        if account.ahead == 0 {
+        if is_first {
             self.lane(link, way).start_early(epoch);
         }
-        account.ahead += len;
+        (account.epoch, account.ahead) = (epoch, ahead + len);
         true
     }
 
@@ -125,11 +127,7 @@ impl Access {
     #[inline(never)]
     fn await_early_posts(&self) -> Result<()> {
         let early = self.listed(&self.targets).filter(|link| self.may_run_ahead(link));
-        let awaited = all(early.map(|link| {
-            let posted = self.await_post(link);
-            link.awaited.lock().ahead = 0;
-            posted
-        }));
+        let awaited = all(early.map(|link| self.await_post(link)));
         self.is_ahead.store(false, Ordering::Relaxed);
         awaited
     }

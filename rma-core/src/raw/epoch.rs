@@ -125,7 +125,7 @@ impl Access {
         match self.stamp.mode() {
             Mode::Fence => self.fence_used.store(true, Ordering::Relaxed),
             Mode::LockAll if link.near.is_none() => {
-                self.lane(link, self.way(link)?).request_lock(LockMode::Shared)
+                self.lane(link, self.way(link)?).request_lock(LockMode::Shared)?
             }
             Mode::LockAll => {}
             // A context's messages do not wait for its window's lock, so that has to be granted.

@@ -23,6 +23,8 @@ pub(super) struct Spot<'a> {
     pub offset: usize,
     /// The same place as the target names it.
     pub at: usize,
+    /// The target's generation when the memory's key was known to be alive.
+    pub generation: u64,
 }
 
 impl Access {
@@ -80,7 +82,7 @@ impl Access {
             self.carry(
                 link,
                 operation,
-                Spot { memory: &description.memory, mapped, offset: at, at },
+                Spot { memory: &description.memory, mapped, offset: at, at, generation: 0 },
                 notifies,
             )
         }
@@ -197,7 +199,11 @@ impl Access {
                 Ok(unsafe { lane.cross_memory(neighbour, operation, address, spot.at) }?
                     .then_some(0))
             }
-            (_, None, Some(remote)) => lane.transfer(&way.table, operation, remote),
+            // Before it let go of a lock that was awaited here, the target may have detached.
+            (_, None, Some(remote)) => (lane.clear_for_rdma(&way.table, operation)?
+                && way.generation.get() == spot.generation)
+                .then(|| lane.transfer(&way.table, operation, remote))
+                .transpose(),
             (_, None, None) => Ok(None),
         }
     }

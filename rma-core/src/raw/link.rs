@@ -16,7 +16,7 @@ use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::origin::Lane;
 use crate::protocol::record::Kind;
-use crate::protocol::{Control, Counts, Description, Memory, RouteId, Signals, Site};
+use crate::protocol::{Control, Description, Memory, RouteId, Signals, Site};
 use crate::registration::Endpoint;
 
 /// One target. An operation on mapped memory reads only the first cache line.
@@ -35,10 +35,12 @@ pub(super) struct Link {
     /// Whether accumulates on words take atomic instructions.
     pub word_atomics: bool,
     busy: AtomicBool,
-    /// How this rank holds the target's lock.
+    /// How this rank holds the target's lock, from the start of `lock` to the end of `unlock`.
     pub hold: AtomicU8,
     /// Whether the target is an origin of this rank's exposure epoch.
     pub is_origin: AtomicBool,
+    /// Whether loads and stores are all there is to an operation on mapped memory.
+    pub is_plain: bool,
     /// See [`Lane::inject_size`].
     pub inject_size: AtomicUsize,
     pub rank: usize,
@@ -98,11 +100,7 @@ impl Near {
             (None, part.engine().presence().clone(), part.control.clone())
         } else {
             let neighbour = directory.neighbour(&directory.card(part.team.process(rank)?)?)?;
-            let counts = Counts {
-                neighbours: part.neighbours.len(),
-                notifications: description.notifications as usize,
-                is_dynamic: part.flavor == Flavor::Dynamic,
-            };
+            let counts = part.flavor.counts(&part.neighbours, description.notifications as usize);
             let block = neighbour.map(description.control, counts.layout().size());
             let control = Control::new(block.map_err(cannot_map)?, counts);
             (Some(neighbour.clone()), neighbour.presence().clone(), control)
@@ -169,10 +167,9 @@ impl Link {
         let Description { memory, disp_unit, .. } =
             near.as_ref().map(|near| near.description).unwrap_or_default();
         let mapped = near.as_ref().and_then(|near| near.mapped);
-        let needs_more =
-            part.engine().settings().stats || part.traits.contains(Traits::FABRIC_ATOMICS);
-        let inline_unit =
-            isize::try_from(disp_unit).ok().filter(|_| mapped.is_some() && !needs_more);
+        let is_plain =
+            !part.engine().settings().stats && !part.traits.contains(Traits::FABRIC_ATOMICS);
+        let inline_unit = isize::try_from(disp_unit).ok().filter(|_| mapped.is_some() && is_plain);
         let presence = near.as_ref().map_or(part.engine().presence(), |near| &near.presence);
         Ok(Self {
             open: AtomicU64::new(0),
@@ -186,6 +183,7 @@ impl Link {
             busy: AtomicBool::new(false),
             hold: AtomicU8::new(0),
             is_origin: AtomicBool::new(false),
+            is_plain,
             inject_size: AtomicUsize::new(0),
             rank,
             posts: AtomicU64::new(0),
@@ -193,7 +191,7 @@ impl Link {
             awaited: Posts::default(),
             near,
             way: OnceLock::new(),
-            regions: Regions::new(!needs_more),
+            regions: Regions::default(),
         })
     }
 
@@ -315,6 +313,7 @@ impl Access {
         let mut state = engine.lock();
         let route = &mut state.protocols.routes[way.route];
         (route.slot, route.read_back) = (way.description.slot, first.unwrap_or_default());
+        route.may_be_refused = link.near.is_some() && self.part.flavor == Flavor::Dynamic;
         drop(state);
         Ok(link.way.get_or_init(|| way))
     }

@@ -16,8 +16,11 @@ use crate::engine::{Blame, Wait};
 use crate::error::{Error, Result};
 use crate::protocol::turn_after;
 
-/// What [`Link::hold`] indexes.
-const HOLDS: [Option<LockMode>; 3] = [None, Some(LockMode::Shared), Some(LockMode::Exclusive)];
+/// The values of [`Link::hold`].
+const FREE: u8 = 0;
+const ASSERTED: u8 = 1;
+const SHARED: u8 = 2;
+const EXCLUSIVE: u8 = 3;
 
 impl Window {
     /// Opens an epoch on one rank, which need make no call. Threads may lock different ranks.
@@ -26,22 +29,21 @@ impl Window {
     #[inline(always)]
     pub fn lock(&self, rank: usize, mode: LockMode, assert: Assert) -> Result<()> {
         let link = self.link(rank)?;
-        if !self.is_idle()
-            || link.open.load(Ordering::Relaxed) == Stamp::IDLE
-            || self.part.hints.no_locks
-        {
+        let hold = match mode {
+            _ if assert.contains(Assert::NO_CHECK) => ASSERTED,
+            LockMode::Shared => SHARED,
+            LockMode::Exclusive => EXCLUSIVE,
+        };
+        // Of two threads that lock one rank, only one may go on. Pairs with the Release in `let_go`.
+        let claim = || link.hold.compare_exchange(FREE, hold, Ordering::Acquire, Ordering::Relaxed);
+        if !self.is_idle() || self.part.hints.no_locks || claim().is_err() {
             return Err(self.cannot_lock(format_args!("lock rank {}", link.rank)));
         }
-        self.catch_up()?;
-        let checked = !assert.contains(Assert::NO_CHECK);
-        if checked {
-            self.part.engine().await_earlier_lock(&self.access)?;
-            match &link.near {
-                Some(near) => self.acquire(link, near, mode)?,
-                None => self.request_lock(link, mode)?,
-            }
-        }
-        link.hold.store(if checked { 1 + mode as u8 } else { 0 }, Ordering::Relaxed);
+        let taken = self.catch_up().and_then(|()| match hold {
+            ASSERTED => Ok(()),
+            _ => self.take_lock(link, mode),
+        });
+        taken.inspect_err(|_| let_go(link))?;
         self.maybe_locked.store(true, Ordering::Relaxed);
         self.stamp.end();
         self.open(link);
@@ -59,19 +61,29 @@ impl Window {
             )));
         }
         link.open.store(0, Ordering::Relaxed);
-        match &link.near {
+        let unlocked = match &link.near {
             Some(near) if !link.is_busy() => {
                 release_hold(link, near);
                 Ok(())
             }
             _ => self.unlock_after_messages(link),
+        };
+        let_go(link);
+        unlocked
+    }
+
+    #[inline(always)]
+    fn take_lock(&self, link: &Link, mode: LockMode) -> Result<()> {
+        self.part.engine().await_earlier_lock(&self.access)?;
+        match &link.near {
+            Some(near) => self.acquire(link, near, mode),
+            None => self.request_lock(link, mode),
         }
     }
 
     #[inline(never)]
     fn request_lock(&self, link: &Link, mode: LockMode) -> Result<()> {
-        self.lane(link, self.way(link)?).request_ordered_lock(mode);
-        Ok(())
+        self.lane(link, self.way(link)?).request_ordered_lock(mode)
     }
 
     #[inline(never)]
@@ -183,9 +195,16 @@ impl Window {
 }
 
 #[inline(always)]
+fn let_go(link: &Link) {
+    // Pairs with the Acquire in `lock`.
+    link.hold.store(FREE, Ordering::Release);
+}
+
+#[inline(always)]
 fn release_hold(link: &Link, near: &Near) {
-    match HOLDS.get(usize::from(link.hold.load(Ordering::Relaxed))) {
-        Some(&Some(mode)) => release(near, mode),
+    match link.hold.load(Ordering::Relaxed) {
+        SHARED => release(near, LockMode::Shared),
+        EXCLUSIVE => release(near, LockMode::Exclusive),
         _ => fence(Ordering::SeqCst),
     }
 }

@@ -13,8 +13,8 @@
 //! one origin to one place take effect in order; nothing else is ordered without
 //! [`order`](Access::order).
 //!
-//! A call that fails gives its buffers back, with one exception: if the target is lost, the fabric
-//! may still write to the sink of a get that was too large for a bounce buffer.
+//! A call that fails gives back the buffers that it would have given back otherwise. If a target
+//! refuses a get because its memory was detached, the gets under way with it fail too.
 //!
 //! ```
 //! use rma_core::raw::{Assert, Hints, Source, Target, Window};
@@ -34,23 +34,35 @@
 //! # Ok::<(), rma_core::Error>(())
 //! ```
 
+#[expect(unsafe_code, reason = "a context's access points to its window")]
 mod access;
+#[expect(unsafe_code, reason = "its callers vouch for their memory")]
 mod attach;
 mod completion;
+#[expect(unsafe_code, reason = "it vouches that the window outlives it")]
 mod context;
+#[expect(unsafe_code, reason = "its callers vouch for their memory")]
 mod create;
+#[expect(unsafe_code, reason = "its callers vouch for their buffers")]
 mod direct;
+#[expect(unsafe_code, reason = "a gate guards its cache")]
 mod dynamic;
 mod early;
 mod epoch;
 mod fence;
 mod hints;
+#[expect(unsafe_code, reason = "it passes on what it has checked")]
 mod issue;
+#[expect(unsafe_code, reason = "it points into mappings")]
 mod link;
+#[expect(unsafe_code, reason = "it is read without a lock")]
 mod links;
 mod lock;
+#[expect(unsafe_code, reason = "its callers vouch for their buffers")]
 mod notify;
+#[expect(unsafe_code, reason = "its callers vouch for their buffers")]
 mod operations;
+#[expect(unsafe_code, reason = "it frees shared memory")]
 mod part;
 mod post_start;
 mod roster;

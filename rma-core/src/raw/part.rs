@@ -10,7 +10,7 @@ use super::{Flavor, Hints};
 use crate::engine::{Engine, Wait};
 use crate::error::Result;
 use crate::group::Group;
-use crate::protocol::{Control, Description};
+use crate::protocol::{Control, Counts, Description};
 use crate::registration::Registration;
 use crate::runtime::Runtime;
 use crate::team::Team;
@@ -24,6 +24,13 @@ bitflags::bitflags! {
         const WORD_ATOMICS = 2;
         /// Word atomics are left to the fabric, for all origins.
         const FABRIC_ATOMICS = 4;
+    }
+}
+
+impl Flavor {
+    /// What the control block of such a window holds.
+    pub(super) fn counts(self, neighbours: &Group, notifications: usize) -> Counts {
+        Counts { neighbours: neighbours.len(), notifications, is_dynamic: self == Self::Dynamic }
     }
 }
 
@@ -47,7 +54,7 @@ pub(super) struct Part {
     pub common: Option<Block>,
     /// How many of the regions attached here cannot be mapped by neighbours.
     pub unmapped_regions: AtomicUsize,
-    pub _registration: Option<Arc<Registration>>,
+    pub registration: Option<Arc<Registration>>,
     pub holdings: Holdings,
 }
 
@@ -79,7 +86,15 @@ impl Part {
 
 impl Drop for Part {
     fn drop(&mut self) {
-        self.engine().lock().protocols.exposures.close(self.description.slot);
+        let exposures = &mut self.team.engine().lock().protocols.exposures;
+        if self.holdings.in_reach.load(Ordering::Relaxed) {
+            // Peers still use its slot and key, which must not pass to another window.
+            let blocks = (std::mem::take(&mut self.holdings.blocks), self.common.take());
+            exposures.get(self.description.slot).remains =
+                Some(Box::new((self.registration.take(), blocks)));
+        } else {
+            exposures.close(self.description.slot);
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 /// Memory that each rank of a team opens to the others. Any thread may use it.
 ///
 /// Dropping a window stands in for [`free`](Self::free) without waiting: the memory goes once every
-/// rank has let go of the window. If an epoch is open, the memory is leaked.
+/// rank has let go of the window. If an epoch is open, the memory is leaked, and stays exposed.
 pub struct Window {
     pub(super) access: Access,
     /// Set by every lock, so that other epochs know when to look for one.

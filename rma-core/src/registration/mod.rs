@@ -5,9 +5,12 @@
 //! entry keeps its segment mapped. All other memory is registered for as long as a window or one
 //! operation needs it.
 
+#[expect(unsafe_code, reason = "it lends memory to the fabric")]
 mod cache;
+#[expect(unsafe_code, reason = "it lends memory to the fabric")]
 mod endpoint;
 mod keys;
+#[expect(unsafe_code, reason = "it lends memory to the fabric")]
 mod pool;
 mod table;
 

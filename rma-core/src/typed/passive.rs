@@ -190,8 +190,8 @@ impl<T> std::fmt::Debug for PassiveWindow<T> {
 
 /// One thread's own [`Access`] in a lock-all epoch. Dropping it closes it.
 ///
-/// Threads can share an epoch, but then contend for its rings and endpoint. A context shares
-/// nothing. Its flushes cover only its own operations, which are not ordered with those of others.
+/// Threads can share an epoch, but then contend for its rings and endpoint. A context has its
+/// own. Its flushes cover only its own operations, which are not ordered with those of others.
 ///
 /// ```
 /// # use rma_core::*;

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod aftermath;
 mod cartesian;
 mod flavors;
 mod misuse;

@@ -1,0 +1,172 @@
+//! What is left after a refusal, a leaked epoch or a race: the window is still right.
+
+use std::sync::Barrier;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::thread;
+use std::time::Duration;
+
+use rma_core::{Address, Disp, Lock, Region, Result, Team, Window};
+use rma_fabric::sim::Profile;
+
+use crate::{assert_fails, job};
+
+/// Long enough for an operation that nothing holds back to land.
+const PAUSE: Duration = Duration::from_millis(50);
+const REFUSAL: &str = "not within attached memory";
+
+/// Rank 0 issues `work` on two regions of rank 1, which detaches the first while that waits for
+/// its lock. Then `afterwards` runs at both, with the second region.
+fn with_a_region_detached_under_way(
+    work: impl Fn(Lock<'_, u64>, [Address<u64>; 2], &dyn Fn()) -> Result<()> + Sync,
+    afterwards: impl Fn(&Team, &Window<u64>, &Region<u64>, Address<u64>) -> Result<()> + Sync,
+) {
+    for profile in [Profile::Tcp, Profile::VerbsRxm, Profile::Mlx5] {
+        let step = Barrier::new(2);
+        job(2, 1, profile, |team| {
+            let window = Window::<u64>::dynamic(team)?;
+            let [gone, kept] = [window.attach(vec![1; 4])?, window.attach(vec![2; 4])?];
+            let [.., first, second] = team.allgather(&[gone.address(), kept.address()])?[..] else {
+                unreachable!()
+            };
+            if team.rank() == 0 {
+                let lock = window.lock_shared(1)?;
+                assert_eq!([lock.get_one(first)?, lock.get_one(second)?], [1, 2]);
+                lock.unlock()?;
+                (0..2).for_each(|_| _ = step.wait());
+                work(window.lock_exclusive(1)?, [first, second], &|| _ = step.wait())?;
+            } else {
+                step.wait();
+                let lock = window.lock_exclusive(1)?;
+                (0..2).for_each(|_| _ = step.wait());
+                assert_eq!(*window.detach(gone)?, [1; 4]);
+                lock.unlock()?;
+            }
+            team.barrier()?;
+            afterwards(team, &window, &kept, second)?;
+            window.free()
+        });
+    }
+}
+
+#[test]
+fn a_refusal_spoils_neither_other_puts_nor_the_next_lock() {
+    with_a_region_detached_under_way(
+        |lock, [gone, kept], issued| {
+            for address in [kept, kept.offset(1), gone, kept.offset(2)] {
+                lock.put(address, &7)?;
+            }
+            issued();
+            assert_fails(lock.unlock(), REFUSAL);
+            Ok(())
+        },
+        |team, window, region, address| {
+            let own = (team.rank() == 1).then(|| window.lock_exclusive(1)).transpose()?;
+            team.barrier()?;
+            let Some(own) = own else {
+                let lock = window.lock_exclusive(1)?;
+                assert_eq!(lock.get_one(address)?, 9, "the lock did not wait for its holder");
+                return lock.unlock();
+            };
+            assert_eq!(format!("{:?}", region.local()), "[7, 7, 7, 2]");
+            thread::sleep(PAUSE);
+            region.local().fill(9);
+            own.unlock()
+        },
+    );
+}
+
+#[test]
+fn no_get_succeeds_with_its_buffer_unfilled() {
+    for refused_is_awaited_first in [true, false] {
+        with_a_region_detached_under_way(
+            |lock, [gone, kept], issued| {
+                let before = lock.start_get(kept, vec![0; 3])?;
+                let refused = lock.start_get(gone, vec![0; 1])?;
+                let after = lock.start_get(kept, vec![0; 2])?;
+                issued();
+                let pair =
+                    if refused_is_awaited_first { [refused, after] } else { [after, refused] };
+                pair.into_iter().for_each(|request| assert_fails(request.wait(), REFUSAL));
+                assert_eq!(before.wait()?, [2; 3]);
+                assert_eq!(lock.get_one(kept)?, 2);
+                lock.unlock()
+            },
+            |_, _, _, _| Ok(()),
+        );
+    }
+}
+
+#[test]
+fn a_flush_inside_a_start_epoch_does_not_let_the_next_one_run_ahead() {
+    for per_node in [1, 2] {
+        job(2, per_node, Profile::Tcp, |team| {
+            let window = Window::create(team, vec![0_u64])?;
+            for round in 1..=4 {
+                if team.rank() == 0 {
+                    let epoch = window.start(&[1])?;
+                    if round == 2 {
+                        epoch.flush_all()?;
+                    }
+                    epoch.put((1, Disp(0)), &round)?;
+                    epoch.complete()?;
+                } else {
+                    thread::sleep(PAUSE);
+                    assert_eq!(format!("{:?}", window.local()), format!("[{}]", round - 1));
+                    window.post(&[0])?.wait()?;
+                }
+            }
+            window.free()
+        });
+    }
+}
+
+#[test]
+fn a_window_dropped_in_an_epoch_passes_nothing_on_to_the_next() {
+    for profile in [Profile::Tcp, Profile::VerbsRxm, Profile::Mlx5] {
+        job(2, 1, profile, |team| {
+            let old = Window::<u64>::allocate(team, 1)?;
+            old.lock_shared(1)?.put(Disp(0), &1)?;
+            team.barrier()?;
+            if team.rank() == 1 {
+                std::mem::forget(old.lock_shared(1)?);
+            }
+            let old = Some(old).filter(|_| team.rank() == 0);
+            let new = Window::<u64>::allocate(team, 1)?;
+            if let Some(old) = old {
+                let lock = old.lock_shared(1)?;
+                lock.put(Disp(0), &2)?;
+                lock.flush_all()?;
+                assert_eq!(lock.get_one(Disp(0))?, 2);
+                std::mem::forget(lock);
+            }
+            team.barrier()?;
+            assert_eq!(format!("{:?}", new.local()), "[0]");
+            new.free()
+        });
+    }
+}
+
+#[test]
+fn of_two_threads_that_lock_one_rank_one_is_refused() {
+    job(2, 2, Profile::Tcp, |team| {
+        let window = Window::<u64>::allocate(team, 1)?;
+        if team.rank() == 1 {
+            let held = window.lock_exclusive(1)?;
+            team.barrier()?;
+            thread::sleep(PAUSE);
+            held.unlock()?;
+        } else {
+            team.barrier()?;
+            let (both, granted) = (Barrier::new(2), AtomicUsize::new(0));
+            let contend = || {
+                let lock = window.lock_shared(1).inspect(|_| _ = granted.fetch_add(1, SeqCst));
+                both.wait();
+                drop(lock);
+            };
+            thread::scope(|scope| _ = [scope.spawn(contend), scope.spawn(contend)]);
+            assert_eq!(granted.into_inner(), 1);
+            window.lock_exclusive(1)?.unlock()?;
+        }
+        window.free()
+    });
+}
