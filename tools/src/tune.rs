@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rma_benches::tune;
 use rma_core::settings::check_writable;
 
@@ -35,6 +35,12 @@ pub fn run(Args { output, quick }: Args) -> Result<ExitCode> {
             if job.is_first() { Box::new(io::stderr()) } else { Box::new(io::sink()) };
         let tuning = tune::run(job, quick, &mut progress)?;
         job.on_first(|| {
+            let output = std::path::absolute(&output)?;
+            ensure!(
+                quick || !tuning.was_crowded || !output.exists(),
+                "{} is left as it was, since these measurements cannot be trusted",
+                output.display()
+            );
             if let Some(kept) = tuning.settings.write_tuning(&output, &tuning.notes())? {
                 writeln!(progress, "The earlier file is kept as {}.", kept.display())?;
             }

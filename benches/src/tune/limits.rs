@@ -105,10 +105,12 @@ impl Search<'_> {
             let again = self.sample(limit, &workloads)?.unwrap_or_default();
             if let Some(gain) = crossover::gain(&again, current, chosen) {
                 self.settings = self.moved(&self.settings, limit, chosen);
-                return Ok(format!("{finding} The sizes that change protocol gain {gain:.2}x."));
+                return Ok(format!(
+                    "{finding} The limit moves, and the sizes between gain {gain:.2}x."
+                ));
             }
         }
-        Ok(format!("{finding} No value was safely faster than the default."))
+        Ok(format!("{finding} The default stays: no other value won twice and slowed nothing."))
     }
 
     /// `settings`, changed so that the protocol for large sizes starts at `first_large`.

@@ -38,6 +38,8 @@ const NET_LIMITS: &[Limit] = &[Limit::Eager, Limit::Bounce, Limit::Rdma, Limit::
 pub struct Tuning {
     /// The tuned values, and whatever else the tuning file in force had set.
     pub settings: Settings,
+    /// Whether other processes disturbed the measurements.
+    pub was_crowded: bool,
     notes: Vec<(String, String)>,
 }
 
@@ -65,7 +67,11 @@ pub fn run(job: &Job, quick: bool, progress: &mut dyn Write) -> Result<Tuning> {
         base: Settings { stats: false, ..untuned(given) },
         effort: if quick { Effort::Steps(1) } else { Effort::batches(500, 11) },
         deadline: Instant::now() + SEARCH_TIME,
-        tuning: Tuning { settings: untuned(&settings), notes: vec![(String::new(), heading)] },
+        tuning: Tuning {
+            settings: untuned(&settings),
+            was_crowded: false,
+            notes: vec![(String::new(), heading)],
+        },
         progress,
         done: 0,
     };
@@ -75,6 +81,7 @@ pub fn run(job: &Job, quick: bool, progress: &mut dyn Write) -> Result<Tuning> {
     if let Some(warning) = job.crowding() {
         writeln!(tuner.progress, "{warning}")?;
         tuner.tuning.notes.push((String::new(), warning));
+        tuner.tuning.was_crowded = true;
     }
     for entry in given.entries().iter().filter(|it| matches!(it.origin, Origin::Variable(_))) {
         if tuner.tuning.notes.iter().any(|note| note.0 == entry.key) {
@@ -231,13 +238,17 @@ impl Tuner<'_> {
         let times = names.iter().zip(&second);
         let times: Vec<_> =
             times.map(|(name, t)| format!("{} with {name}", duration(t.nanos))).collect();
-        self.record(key.into(), format!("Measured: {}.", times.join(", ")))?;
         let wins = |timings: &[Timing], index: usize| {
             timings[index].nanos * TOLERATED_LOSS < timings[0].nanos
         };
         let winners =
             (1..variants.len()).filter(|&index| wins(&first, index) && wins(&second, index));
         let best = winners.min_by(|&a, &b| second[a].nanos.total_cmp(&second[b].nanos));
+        let verdict = match best {
+            Some(index) => format!("{} won clearly, twice", names[index]),
+            None => format!("{} stays: no other won clearly twice", names[0]),
+        };
+        self.record(key.into(), format!("Measured: {}. Of these, {verdict}.", times.join(", ")))?;
         Ok(variants.swap_remove(best.unwrap_or(0)))
     }
 }

@@ -40,10 +40,12 @@ pub fn describe(report: &mut Report, settings: &Settings, cluster: bool) -> Opti
         report.error(error, "Until then, jobs on several nodes refuse to start.");
     }
     if cluster && limits.device == "lo" {
-        report.error(
-            "the only network to be had is loopback, which no other host can reach",
-            "Bring up an interface, and check RMA_DEVICE and FI_TCP_IFACE.",
-        );
+        let asks_for_it = |name: &&str| std::env::var_os(name).is_some_and(|value| value == "lo");
+        let fix = match ["RMA_DEVICE", "FI_TCP_IFACE"].into_iter().find(asks_for_it) {
+            Some(name) => format!("{name} is set to lo. Unset it, or name another interface."),
+            None => "Bring up an interface that leads to them.".to_owned(),
+        };
+        report.error("the only network to be had is loopback, which no other host can reach", &fix);
     }
     list_limits(report, &limits);
     Some(limits)

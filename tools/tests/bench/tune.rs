@@ -16,6 +16,7 @@ fn a_file_with_bad_limits_is_replaced_and_kept() {
     let progress = String::from_utf8(output.stderr).unwrap();
     assert!(output.status.success() && progress.contains("[9/9] allgather"), "{progress}");
     assert_eq!(desk.read("tuning.toml.~1~"), BAD);
+    assert!(progress.contains("set RMA_TUNING=/"), "{progress}");
 
     let mut settings = Settings::default();
     settings.read_tuning(desk.0.path().join("tuning.toml")).unwrap();
