@@ -177,3 +177,29 @@ impl State {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Runtime, Settings, bootstrap};
+
+    #[test]
+    fn the_timer_slows_only_while_a_crowded_waiter_stands_in() {
+        let runtime = Runtime::start(Settings::default(), bootstrap::in_process(1).remove(0));
+        // With no helper of its own, nothing else calls `stretch`.
+        let engine = Engine::new(runtime.unwrap().engine().commons.clone(), 1).unwrap();
+        let timer_after_yield = |away: Duration| {
+            engine.crowding.store(away.as_micros() as u64, Ordering::Relaxed);
+            engine.stretch(TICK)
+        };
+        assert_eq!(timer_after_yield(80 * TICK), TICK);
+        engine.relieve_helper(|| {
+            assert_eq!(timer_after_yield(TICK), TICK);
+            assert_eq!(timer_after_yield(80 * TICK), 10 * TICK);
+            assert_eq!(timer_after_yield(Duration::from_secs(60)), PATROL_PERIOD);
+            assert_eq!(engine.stretch(Duration::ZERO), Duration::ZERO);
+        });
+        assert!(!engine.helper_rests.load(Ordering::Relaxed), "the helper was left resting");
+        assert_eq!(timer_after_yield(80 * TICK), TICK);
+    }
+}
