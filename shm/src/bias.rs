@@ -38,8 +38,9 @@ impl<const SEATS: usize> Bias<SEATS> {
     #[inline(always)]
     pub fn enter(&self, thread: u64) -> Option<Occupied<'_>> {
         let favourite = self.favourite.load(Ordering::Relaxed);
-        let seat = usize::from(favourite) % SEATS;
+        let seat = favourite as usize % SEATS;
         if self.threads[seat].load(Ordering::Relaxed) != thread {
+            std::hint::cold_path();
             return None;
         }
         let inside = self.inside[seat].occupy_unopposed()?;

@@ -84,6 +84,7 @@ impl Reduction {
             {
                 block(target, operand, bytes);
             } else {
+                std::hint::cold_path();
                 self.apply_aligning(target, operand, bytes);
             }
         }

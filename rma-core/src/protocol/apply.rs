@@ -1,6 +1,7 @@
 //! Carrying out an operation on memory that this process can load and store: a neighbour's through
 //! a mapping, or its own on behalf of a peer. Every accumulate that a CPU applies goes through here.
 
+use std::hint::cold_path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rma_data::{Cursor, Op, Run, Shape, copy, copy_bytes, copy_run, fetch_bytes, fetch_run};
@@ -202,6 +203,8 @@ impl Site<'_> {
             if action.element().is_none() {
                 self.fetch_and_update(action, operand, result, len);
             } else if self.words {
+                // An atomic instruction hides a jump.
+                cold_path();
                 if len != 8 || !self.base.addr().is_multiple_of(8) {
                     return false;
                 }
@@ -211,6 +214,7 @@ impl Site<'_> {
             {
                 self.fetch_and_update(action, operand, result, len);
             } else {
+                cold_path();
                 return false;
             }
         }

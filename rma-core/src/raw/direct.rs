@@ -1,5 +1,7 @@
 //! The direct protocol for contiguous bytes: loads and stores, with nothing that can fail or wait.
 
+use std::hint::cold_path;
+
 use rma_data::{Element, Op, Reduction};
 
 use super::link::Link;
@@ -54,10 +56,16 @@ impl Link {
 
     #[inline(always)]
     pub(super) fn direct(&self, disp: usize, len: usize) -> Option<Direct<'_>> {
-        // A signed product takes fewer registers. A negative one is out of range.
-        let at = disp.cast_signed().checked_mul(self.inline_unit)?.cast_unsigned();
-        let fits = is_copied_alone(len) && len <= self.inline_size.checked_sub(at)?;
-        fits.then_some(Direct { link: self, at, len })
+        // The first two tests keep the third from overflowing.
+        if is_copied_alone(len)
+            && disp < self.inline_size
+            && let at = disp * self.inline_unit
+            && at + len <= self.inline_size
+        {
+            return Some(Direct { link: self, at, len });
+        }
+        cold_path();
+        None
     }
 }
 

@@ -26,8 +26,8 @@ pub(super) struct Link {
     pub open: AtomicU64,
     /// How many bytes inlined code may access: 0 unless that is all there is to do.
     pub inline_size: usize,
-    /// The displacement unit for those bytes.
-    pub inline_unit: isize,
+    /// The displacement unit for those bytes. Times their number, it is an `isize`.
+    pub inline_unit: usize,
     base: *mut u8,
     owner: usize,
     stripes: NonNull<Stripes>,
@@ -169,12 +169,14 @@ impl Link {
         let mapped = near.as_ref().and_then(|near| near.mapped);
         let is_plain =
             !part.engine().settings().stats && !part.traits.contains(Traits::FABRIC_ATOMICS);
-        let inline_unit = isize::try_from(disp_unit).ok().filter(|_| mapped.is_some() && is_plain);
+        let is_inline = mapped.is_some()
+            && is_plain
+            && isize::try_from(memory.size.saturating_mul(disp_unit)).is_ok();
         let presence = near.as_ref().map_or(part.engine().presence(), |near| &near.presence);
         Ok(Self {
             open: AtomicU64::new(0),
-            inline_size: if inline_unit.is_some() { memory.size } else { 0 },
-            inline_unit: inline_unit.unwrap_or_default(),
+            inline_size: if is_inline { memory.size } else { 0 },
+            inline_unit: disp_unit,
             base: mapped.unwrap_or_default(),
             owner: memory.address,
             stripes: presence.stripes().into(),
