@@ -72,6 +72,7 @@ mod verdict;
 
 pub use allocator::Allocator;
 pub use bootstrap::{Bootstrap, BootstrapError, Program};
+/// To derive it, add `bytemuck` to your own dependencies.
 pub use bytemuck::{Pod, Zeroable};
 pub use cartesian::{Axis, Cartesian, Placement};
 pub use dispatch::Protocol;
