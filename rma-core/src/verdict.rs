@@ -41,7 +41,11 @@ impl Verdict {
         if tag == Some(SUCCESS) {
             return Ok(self.0);
         }
-        let (rank, message) = self.0.split_first_chunk().unwrap_or((&[0; _], b"no reason given"));
+        let failure =
+            self.0.split_first_chunk().filter(|_| matches!(tag, Some(FAILURE | NO_MEMORY)));
+        let Some((rank, message)) = failure else {
+            return Err(Error::argument("the ranks have made different collective calls"));
+        };
         let (rank, message) =
             (usize::from_le_bytes(*rank), String::from_utf8_lossy(message).into());
         Err(match tag {
