@@ -9,6 +9,7 @@ use super::{Blame, Engine, State, Wait};
 use crate::directory::{ENDED, ProcessId};
 use crate::error::Error;
 use crate::protocol::{LockState, RouteId};
+use crate::transport::{ChannelId, Switchboard};
 
 /// How long work for a lost peer has to end by itself.
 const LAST_CALL: Duration = Duration::from_millis(500);
@@ -42,10 +43,11 @@ impl Engine {
         // With no rank in particular to wait for, any member may be the one.
         let everyone = awaited.is_none().then(|| group.members()).into_iter().flatten();
         awaited.into_iter().chain(everyone).find_map(|process| {
+            if Some(process) != awaited && board.directory.site(process).node == board.card.node {
+                return find_ended(board, process);
+            }
             let id = board.channel_to(process).ok()?;
-            board.probe(id);
-            let channel = board.channel(id);
-            Some((channel.process, channel.lost.clone()?))
+            probe(board, id)
         })
     }
 
@@ -108,20 +110,22 @@ impl State {
     pub(super) fn patrol_locks(&mut self) {
         let Self { board, protocols, .. } = self;
         let (holders, neighbours) = protocols.exposures.possible_holders();
-        for id in holders {
-            board.probe(id);
-            let channel = board.channel(id);
-            if let (process, Some(reason)) = (channel.process, channel.lost.clone()) {
-                protocols.declare_lost(board, process, &reason);
-            }
-        }
-        // No ring is opened for this, since that would wait for a neighbour that is stopped.
-        for process in neighbours {
-            if let Ok(card) = board.directory.card(process)
-                && card.mailbox.is_closed()
-            {
-                protocols.declare_lost(board, card.id, ENDED);
-            }
+        let mut losses = Vec::from_iter(holders.into_iter().filter_map(|id| probe(board, id)));
+        losses.extend(neighbours.into_iter().filter_map(|process| find_ended(board, process)));
+        for (process, reason) in losses {
+            protocols.declare_lost(board, process, &reason);
         }
     }
+}
+
+fn probe(board: &mut Switchboard, id: ChannelId) -> Option<Loss> {
+    board.probe(id);
+    let channel = board.channel(id);
+    Some((channel.process, channel.lost.clone()?))
+}
+
+/// Probes a neighbour without opening a ring, which would wait for one that is stopped.
+fn find_ended(board: &Switchboard, process: u32) -> Option<Loss> {
+    let card = board.directory.card(process).ok()?;
+    card.mailbox.is_closed().then(|| (card.id, ENDED.to_owned()))
 }

@@ -9,7 +9,7 @@ use super::Lane;
 use crate::engine::State;
 use crate::error::Result;
 use crate::protocol::record::{HEADER, Header, Kind};
-use crate::protocol::{Goal, Route};
+use crate::protocol::{Goal, Pending, Route};
 use crate::transport::Switchboard;
 
 impl Route {
@@ -31,7 +31,15 @@ impl Route {
     /// Sets everything issued so far on its way, and says what to wait for.
     #[inline]
     pub(super) fn begin_flush(&mut self, board: &mut Switchboard) -> Option<Goal> {
+        // An acknowledgement may overtake a refusal, and a reply does not.
+        let needs_echo = self.echoed.is_some_and(|echoed| echoed < self.updated);
         self.seal_writes(board)?;
+        if needs_echo {
+            Header { ticket: self.next_ticket(), ..self.header(Kind::Echo) }
+                .send(board, self.channel);
+            self.push(Pending::reply(std::ptr::null_mut(), 0), false);
+        }
+        self.echoed = self.echoed.and(Some(self.updated));
         board.request_acknowledgement(self.channel, self.updated);
         self.hurry(board);
         Some(Goal { issued: self.issued(), mark: self.updated })
@@ -65,18 +73,6 @@ impl Route {
         }
         self.retired >= entry
     }
-
-    /// How all operations so far went. A refusal is reported once.
-    #[inline]
-    fn outcome(&mut self) -> Result<()> {
-        self.setbacks.report_all(self.issued())
-    }
-
-    /// How the operation that ends in `entry` went.
-    #[inline]
-    pub(super) fn outcome_of(&mut self, entry: u64) -> Result<()> {
-        self.setbacks.report_entry(entry, self.issued())
-    }
 }
 
 impl Lane<'_> {
@@ -89,22 +85,22 @@ impl Lane<'_> {
     /// Waits until every operation issued so far is complete and visible at the target.
     #[inline]
     pub fn flush(&self) -> Result<()> {
-        self.drain(Route::outcome)
+        self.drain(|route| route.setbacks.report())
     }
 
-    /// As [`flush`](Self::flush), with the result that `report` gives.
+    /// A flush that the program has not asked for. It leaves any refusal to the next one.
+    pub fn settle(&self) -> Result<()> {
+        self.drain(|route| route.setbacks.check_not_lost())
+    }
+
     #[inline(always)]
     fn drain(&self, report: impl Fn(&mut Route) -> Result<()>) -> Result<()> {
-        let (mut begun, mut has_looked_again) = (None, false);
+        let mut begun = None;
         self.wait_for("the lock or the completion of operations", |route, board| {
             if begun.is_none() {
                 begun = route.begin_flush(board);
             }
             let goal = begun.filter(|&goal| route.has_reached(board, goal))?;
-            // A refusal is on another ring than the receipt, and may have come since the last poll.
-            if route.may_be_refused && !std::mem::replace(&mut has_looked_again, true) {
-                return None;
-            }
             // Other threads may have issued more meanwhile.
             if (route.issued(), route.updated) == (goal.issued, goal.mark)
                 && !route.unflushed
@@ -128,7 +124,9 @@ impl Lane<'_> {
     pub fn flush_local(&self) -> Result<()> {
         let mut goal = None;
         self.wait_for("the completion of operations", |route, board| {
-            route.retires(board, *goal.get_or_insert(route.borrowing)).then(|| route.outcome())
+            route
+                .retires(board, *goal.get_or_insert(route.borrowing))
+                .then(|| route.setbacks.report())
         })?
     }
 
@@ -137,14 +135,16 @@ impl Lane<'_> {
     pub fn await_replies(&self) -> Result<()> {
         self.wait_for("the completion of operations", |route, board| match route.reply_bytes {
             0 => Some(Ok(())),
-            _ => route.retires(board, route.issued()).then(|| route.outcome()),
+            _ => route.retires(board, route.issued()).then(|| route.setbacks.report()),
         })?
     }
 
     /// Waits until the pending entries up to `entry` have retired.
     pub fn await_entry(&self, entry: u64) -> Result<()> {
         self.wait_for("the completion of a request", |route, board| {
-            route.retires(board, entry.min(route.issued())).then(|| route.outcome_of(entry))
+            route
+                .retires(board, entry.min(route.issued()))
+                .then(|| route.setbacks.check_entry(entry))
         })?
     }
 
@@ -168,8 +168,7 @@ impl Lane<'_> {
         let State { protocols, board, .. } = &mut *state;
         if protocols.routes[self.route].could_be_overtaken(board) {
             drop(state);
-            // A refusal is left to the next flush, since an unlock or a complete has to go anyway.
-            self.drain(|route| route.setbacks.check_not_lost())?;
+            self.settle()?;
             state = self.engine.lock();
         }
         let state = &mut *state;

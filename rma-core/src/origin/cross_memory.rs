@@ -178,7 +178,7 @@ impl Lane<'_> {
         header.send_with(board, route.channel, bytes_of(&local.expose_provenance()));
         board.expect_wait(route.channel);
         board.pump(route.channel);
-        route.push(Pending::Reply { base: assisted, layout: None, len: 1 }, false)
+        route.push(Pending::reply(assisted, 1), false)
     }
 }
 

@@ -104,16 +104,13 @@ impl Lane<'_> {
                 described.copy_from_slice(runs);
                 pack(operand);
             };
-            let reply = || match &sink_layout {
-                Some(layout) => Pending::Reply {
-                    base: sink.base,
-                    layout: Some((layout.clone(), position)),
-                    len: size,
-                },
-                None => {
-                    let base = sink.base.wrapping_offset(sink_offset).wrapping_add(position);
-                    Pending::Reply { base, layout: None, len: size }
-                }
+            let previous = entry;
+            let reply = || {
+                let (base, layout) = match &sink_layout {
+                    Some(layout) => (sink.base, Some((layout.clone(), position))),
+                    None => (sink.base.wrapping_offset(sink_offset).wrapping_add(position), None),
+                };
+                Pending::Reply { base, layout, len: size, previous }
             };
             let (body_len, counted) =
                 (runs.len() + action.operand_len(size), if position == 0 { total } else { 0 });
@@ -171,9 +168,9 @@ impl Lane<'_> {
                 let size = u32::try_from(size).unwrap_or(u32::MAX);
                 Header { at, size, ticket: route.next_ticket(), ..route.header(kind) }
                     .send(board, route.channel);
-                route.push(Pending::Reply { base, layout: None, len }, false)
+                route.push(Pending::reply(base, len), false)
             });
-            route.is_done(entry).then(|| route.outcome_of(entry))
+            route.is_done(entry).then(|| route.setbacks.check_entry(entry))
         })??;
         Ok(answer)
     }

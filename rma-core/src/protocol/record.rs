@@ -32,6 +32,8 @@ pub(crate) enum Kind {
     Start,
     /// Neighbour number `size` has completed `at` access epochs, and posted as often as the body says.
     Complete,
+    /// Asks for an empty reply, which follows any refusal of the records before it.
+    Echo,
     /// Asks for the description of the window named `at`.
     Describe,
     /// Asks for the attached region around `at`, with a key if it has `size` bytes or more.

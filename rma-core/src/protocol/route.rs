@@ -29,6 +29,8 @@ pub(crate) enum Pending {
         base: *mut u8,
         layout: Option<(Arc<Layout>, usize)>,
         len: usize,
+        /// The entry of the operation's previous chunk, or 0.
+        previous: u64,
     },
     /// Work on the fabric. Afterwards `len` bytes of any bounce buffer go to `result`.
     Transfer {
@@ -41,6 +43,12 @@ pub(crate) enum Pending {
 }
 
 impl Pending {
+    /// A whole operation's `len` bytes, which are wanted at `base`.
+    #[inline(always)]
+    pub fn reply(base: *mut u8, len: usize) -> Self {
+        Self::Reply { base, layout: None, len, previous: 0 }
+    }
+
     /// A read or atomic into a bounce buffer, of which `len` bytes are wanted at `result`.
     pub fn bounced(bounce: Option<Slot>, result: *mut u8, len: usize) -> Self {
         Self::Transfer { bounce, result, len, is_write: false, _registration: None }
@@ -98,8 +106,8 @@ pub(crate) struct Route {
     pub lock: LockState,
     /// How many revocations of attached regions have come.
     pub generation: Arc<Counter>,
-    /// Whether a neighbour may refuse operations, because it can detach their memory.
-    pub may_be_refused: bool,
+    /// If the target can detach memory, the last update that an echo has followed.
+    pub echoed: Option<Mark>,
     pub setbacks: Setbacks,
 }
 
@@ -202,6 +210,12 @@ impl Route {
         (ticket as u32).wrapping_sub(self.retired as u32).wrapping_sub(1) as usize
     }
 
+    /// The number of a ticket's pending entry.
+    #[inline(always)]
+    fn number(&self, ticket: u64) -> u64 {
+        self.retired + 1 + self.position(ticket) as u64
+    }
+
     #[inline(always)]
     fn entry(&mut self, ticket: u64) -> Option<&mut Pending> {
         self.pending.get_mut(self.position(ticket))
@@ -276,7 +290,7 @@ impl Routes {
             precedes_reads: 0,
             lock: LockState::Free,
             generation: Arc::default(),
-            may_be_refused: false,
+            echoed: None,
             setbacks: Setbacks::default(),
         });
         id
@@ -300,7 +314,9 @@ impl Routes {
     pub(super) fn on_reply(&mut self, from: ChannelId, ticket: u64, bytes: &[u8]) -> Option<()> {
         let route = self.named(from, ticket)?;
         let entry = route.entry(ticket)?;
-        let &mut Pending::Reply { base, ref mut layout, len } = entry else { return None };
+        let &mut Pending::Reply { base, ref mut layout, len, previous } = entry else {
+            return None;
+        };
         if len != bytes.len() {
             return None;
         }
@@ -319,6 +335,9 @@ impl Routes {
         }
         // Nothing is left in it to drop.
         mem::forget(mem::replace(entry, Pending::Done));
+        if previous != 0 {
+            route.setbacks.note_chunk(previous, route.number(ticket));
+        }
         route.reply_bytes -= bytes.len();
         route.retire();
         Some(())
@@ -335,7 +354,7 @@ impl Routes {
         let mut refused = None;
         if let Some(entry @ &mut Pending::Reply { len, .. }) = route.entry(ticket) {
             *entry = Pending::Done;
-            refused = Some(route.retired + 1 + route.position(ticket) as u64);
+            refused = Some(route.number(ticket));
             route.reply_bytes -= len;
             route.retire();
         }

@@ -52,7 +52,7 @@ impl Block {
     /// The entry that awaits what it fetches.
     #[inline(always)]
     pub fn reply(self) -> Pending {
-        Pending::Reply { base: self.to, layout: None, len: self.size }
+        Pending::reply(self.to, self.size)
     }
 
     /// Equal for operations that differ in nothing but their window, place and buffers.
@@ -154,8 +154,7 @@ impl Series {
         let header = Header { kind: header.kind.series()?, ..header };
         route.defer(HEADER + body.len());
         let mark = header.send_with(board, route.channel, body);
-        let reply =
-            || Pending::Reply { base: to.wrapping_add(size), layout: None, len: count * size };
+        let reply = || Pending::reply(to.wrapping_add(size), count * size);
         route.note_sent(action, mark, reply);
         Some((count, count * size))
     }

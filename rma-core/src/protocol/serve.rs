@@ -180,6 +180,7 @@ impl Exposures {
                 reply.send_with(board, origin, bytes_of(&memory));
             }
             _ if window.defers(origin, *record) => {}
+            Kind::Echo => _ = reply.send(board, origin),
             Kind::Start => window.on_start(origin, header.at),
             Kind::Lock => self.on_lock(board, origin, header)?,
             Kind::Unlock => self.on_unlock(origin, header.slot)?,
@@ -210,8 +211,6 @@ fn own_site(address: usize, stripes: &Stripes, holder: Holder, words: bool) -> S
 #[cold]
 fn refuse(board: &mut Switchboard, origin: ChannelId, ticket: u64) {
     Header { ticket, ..Header::new(Kind::Refuse) }.send(board, origin);
-    // It has to arrive before the acknowledgement, which ends a flush.
-    board.pump(origin);
 }
 
 /// A record's access to a window, found to be in order.

@@ -1,12 +1,9 @@
 //! What has gone wrong on a route, and which calls have to hear of it.
 
-use std::ops::Range;
+use std::collections::BTreeSet;
 
 use crate::directory::ProcessId;
-use crate::error::{ErrorKind, Result};
-
-/// The end of a range of entries whose refusal nobody has been told of.
-const UNTOLD: u64 = u64::MAX;
+use crate::error::{Error, ErrorKind, Result};
 
 #[derive(Default)]
 pub(crate) struct Setbacks {
@@ -16,10 +13,8 @@ pub(crate) struct Setbacks {
     loss: Option<(ProcessId, String)>,
     /// The target, once it has refused anything.
     refuser: usize,
-    has_refused_update: bool,
-    /// An operation may have many entries, and is known by its last. So those that were under way
-    /// with a refused one fail with it, whoever asks and however often.
-    spoilt: Range<u64>,
+    /// The entries whose operations have not got all their data. A request may ask at any time.
+    refused: BTreeSet<u64>,
 }
 
 impl Setbacks {
@@ -36,27 +31,34 @@ impl Setbacks {
     /// `entry` is that of the refused operation, if it fetches.
     pub fn note_refusal(&mut self, rank: usize, entry: Option<u64>) {
         (self.has_news, self.refuser) = (true, rank);
-        match entry {
-            Some(entry) if self.spoilt.is_empty() => self.spoilt = entry..UNTOLD,
-            Some(entry) => self.spoilt = self.spoilt.start.min(entry)..UNTOLD,
-            None => self.has_refused_update = true,
+        self.refused.extend(entry);
+    }
+
+    /// An operation is known by its last entry, so each chunk inherits the fate of the `previous`.
+    #[inline]
+    pub fn note_chunk(&mut self, previous: u64, entry: u64) {
+        if self.refused.contains(&previous) {
+            self.refused.insert(entry);
         }
     }
 
-    /// How all that has been completed went, on a route that has `issued` so many entries.
+    /// How all that has been completed went. A refusal is reported once.
     #[inline(always)]
-    pub fn report_all(&mut self, issued: u64) -> Result<()> {
+    pub fn report(&mut self) -> Result<()> {
         if self.has_news {
-            self.has_refused_update = false;
-            return self.report(issued);
+            std::hint::cold_path();
+            self.check_not_lost()?;
+            self.has_news = false;
+            return Err(self.refusal());
         }
         Ok(())
     }
 
     /// How the operation that ends in `entry` went.
     #[inline(always)]
-    pub fn report_entry(&mut self, entry: u64, issued: u64) -> Result<()> {
-        if self.spoilt.contains(&entry) { self.report(issued) } else { self.check_not_lost() }
+    pub fn check_entry(&self, entry: u64) -> Result<()> {
+        self.check_not_lost()?;
+        if self.refused.contains(&entry) { Err(self.refusal()) } else { Ok(()) }
     }
 
     #[inline(always)]
@@ -65,13 +67,23 @@ impl Setbacks {
     }
 
     #[cold]
-    fn report(&mut self, issued: u64) -> Result<()> {
-        self.check_not_lost()?;
-        if self.spoilt.end == UNTOLD {
-            self.spoilt.end = issued + 1;
-        }
-        self.has_news = self.has_refused_update;
+    fn refusal(&self) -> Error {
         let message = "an access was not within attached memory when it arrived".into();
-        Err(ErrorKind::Remote { rank: self.refuser, message }.into())
+        ErrorKind::Remote { rank: self.refuser, message }.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refused_chunk_fails_its_operation_and_no_other() {
+        // Entries 1, 3 and 5 are the chunks of one get, and 2 and 4 those of another.
+        let mut setbacks = Setbacks::default();
+        setbacks.note_refusal(1, Some(1));
+        (3..=5).for_each(|entry| setbacks.note_chunk(entry - 2, entry));
+        assert_eq!([4, 5].map(|last| setbacks.check_entry(last).is_ok()), [true, false]);
+        assert_eq!([(); 2].map(|()| setbacks.report().is_ok()), [false, true]);
     }
 }

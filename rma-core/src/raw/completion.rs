@@ -4,6 +4,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use super::Access;
 use super::epoch::Mode;
+use super::link::Link;
 use crate::error::Result;
 use crate::origin::Lane;
 
@@ -72,7 +73,7 @@ impl Access {
         self.on_busy_lane(rank, |lane| {
             match self.links.get(rank).and_then(|link| link.near.as_ref()?.mapped) {
                 // Loads and stores cannot queue behind the fabric's atomics.
-                Some(_) => lane.flush(),
+                Some(_) => lane.settle(),
                 None => lane.order(),
             }
         })
@@ -83,6 +84,11 @@ impl Access {
         let link =
             self.open_link(rank).map_or_else(|| self.admitted(rank), |link| Ok(Some(link)))?;
         link.and_then(|link| self.busy_lane(link)).map_or(Ok(()), finish)
+    }
+
+    /// [`Lane::settle`], if there is anything to wait for.
+    pub(super) fn settle(&self, link: &Link) -> Result<()> {
+        self.busy_lane(link).map_or(Ok(()), |lane| lane.settle())
     }
 
     /// [`flush`](Self::flush) for every target.

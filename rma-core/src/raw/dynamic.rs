@@ -95,6 +95,7 @@ impl Access {
     ) -> Result<u64> {
         let (at, span) = (operation.target.disp, operation.target.shape.span());
         let (start, len) = (at.wrapping_add_signed(span.start), span.len());
+        let mut is_settled = false;
         loop {
             let Some(gate) = self.find(link, start)? else {
                 return Err(detached(link, start..start.wrapping_add(len)));
@@ -103,10 +104,11 @@ impl Access {
             if !region.holds(start, len) {
                 drop(gate);
                 return self.issue_across_regions(link, &operation.spilled());
-            } else if region.mapped.is_some() && link.is_busy() {
+            } else if region.mapped.is_some() && link.is_busy() && !is_settled {
                 // Accumulates keep their order, even if earlier ones went by message.
                 drop(gate);
-                self.used_lane(link).map_or(Ok(()), |lane| lane.flush())?;
+                self.settle(link)?;
+                is_settled = true;
                 continue;
             }
             let _held = link.near.is_some().then_some(gate);
@@ -209,7 +211,7 @@ impl Access {
         };
         match ask()? {
             // The target may attach it before it lets go of the lock that we are waiting for.
-            None if link.is_busy() => lane.flush().and_then(|()| ask()),
+            None if link.is_busy() => lane.settle().and_then(|()| ask()),
             found => Ok(found),
         }
     }

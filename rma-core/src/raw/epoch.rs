@@ -130,7 +130,7 @@ impl Access {
             Mode::LockAll => {}
             // A context's messages do not wait for its window's lock, so that has to be granted.
             Mode::LockAllUnchecked => {
-                self.parent().map_or(Ok(()), |window| window.admit(rank).and(window.flush(rank)))?
+                self.parent().map_or(Ok(()), |window| window.settle(window.admit(rank)?))?
             }
             Mode::Started if self.is_early(link) => self.await_post(link)?,
             Mode::Idle | Mode::Started => return Err(self.shut_out(rank)),

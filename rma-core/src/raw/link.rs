@@ -315,7 +315,7 @@ impl Access {
         let mut state = engine.lock();
         let route = &mut state.protocols.routes[way.route];
         (route.slot, route.read_back) = (way.description.slot, first.unwrap_or_default());
-        route.may_be_refused = link.near.is_some() && self.part.flavor == Flavor::Dynamic;
+        route.echoed = (self.part.flavor == Flavor::Dynamic).then_some(0);
         drop(state);
         Ok(link.way.get_or_init(|| way))
     }

@@ -36,8 +36,10 @@ impl Window {
         };
         // Of two threads that lock one rank, only one may go on. Pairs with the Release in `let_go`.
         let claim = || link.hold.compare_exchange(FREE, hold, Ordering::Acquire, Ordering::Relaxed);
-        if !self.is_idle() || self.part.hints.no_locks || claim().is_err() {
+        if !self.is_idle() || self.part.hints.no_locks {
             return Err(self.cannot_lock(format_args!("lock rank {}", link.rank)));
+        } else if claim().is_err() {
+            return Err(self.cannot(format_args!("lock rank {} a second time", link.rank)));
         }
         let taken = self.catch_up().and_then(|()| match hold {
             ASSERTED => Ok(()),

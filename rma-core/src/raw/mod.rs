@@ -14,7 +14,8 @@
 //! [`order`](Access::order).
 //!
 //! A call that fails gives back the buffers that it would have given back otherwise. If a target
-//! refuses a get because its memory was detached, the gets under way with it fail too.
+//! refuses an operation because its memory was detached meanwhile, the next flush or unlock fails,
+//! and so does the request of one that fetches. Small gets into adjacent buffers fail together.
 //!
 //! ```
 //! use rma_core::raw::{Assert, Hints, Source, Target, Window};

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use super::part::Part;
 use super::roster::Roster;
 use super::{Access, Flavor, Hints};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// Memory that each rank of a team opens to the others. Any thread may use it.
 ///
@@ -152,10 +152,13 @@ impl Drop for Window {
         let vacant = Access::new(self.part.clone());
         let mut orphan = Self::over(std::mem::replace(&mut self.access, vacant));
         orphan.needs_closing = false;
+        // A rank that gets its window back will try again, and must not find this one gone.
+        let may_pass = |error: Error| matches!(error.kind(), ErrorKind::Remote { .. });
+        let close = move || while orphan.close().is_err_and(may_pass) {};
         if self.team().size() == 1 {
-            let _ = orphan.close();
+            close();
         } else {
-            let _ = rma_shm::spawn_service("rma-free", move || drop(orphan.close()));
+            let _ = rma_shm::spawn_service("rma-free", close);
         }
     }
 }

@@ -141,7 +141,7 @@ impl Siege {
         let route = state.protocols.routes.open(channel, None);
         let route = &mut state.protocols.routes[route];
         let (ticket, base) = (route.next_ticket(), self.pages.at(6).wrapping_sub(len));
-        route.push(Pending::Reply { base, layout: None, len }, true);
+        route.push(Pending::reply(base, len), true);
         ticket
     }
 }

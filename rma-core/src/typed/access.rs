@@ -25,7 +25,8 @@ use crate::raw;
 ///   [`scope`](Self::scope) that means owning them.
 ///
 /// Neither says that a write is visible at the target: that takes a flush or the end of the epoch.
-/// An operation that is refused, such as one that is out of range, writes nothing.
+/// An operation that is refused as it is issued, such as one that is out of range, writes nothing.
+/// One whose memory is detached while it is under way may be cut short, and fails the next flush.
 pub struct Access<'env, T, R = AnyRank> {
     raw: NonNull<raw::Access>,
     window: NonNull<Window<T>>,

@@ -1,9 +1,9 @@
 //! What is left after a refusal, a leaked epoch or a race: the window is still right.
 
-use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Barrier};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rma_core::{Address, Disp, Lock, Region, Result, Team, Window};
 use rma_fabric::sim::Profile;
@@ -76,24 +76,86 @@ fn a_refusal_spoils_neither_other_puts_nor_the_next_lock() {
 }
 
 #[test]
-fn no_get_succeeds_with_its_buffer_unfilled() {
-    for refused_is_awaited_first in [true, false] {
+fn a_refused_get_fails_alone_whichever_call_comes_first() {
+    for flushes_first in [true, false] {
         with_a_region_detached_under_way(
             |lock, [gone, kept], issued| {
                 let before = lock.start_get(kept, vec![0; 3])?;
                 let refused = lock.start_get(gone, vec![0; 1])?;
                 let after = lock.start_get(kept, vec![0; 2])?;
                 issued();
-                let pair =
-                    if refused_is_awaited_first { [refused, after] } else { [after, refused] };
-                pair.into_iter().for_each(|request| assert_fails(request.wait(), REFUSAL));
-                assert_eq!(before.wait()?, [2; 3]);
+                assert_eq!(after.wait()?, [2; 2]);
+                // The revocation makes this look its region up again.
                 assert_eq!(lock.get_one(kept)?, 2);
-                lock.unlock()
+                if flushes_first {
+                    assert_fails(lock.flush_all(), REFUSAL);
+                }
+                assert_fails(refused.wait(), REFUSAL);
+                assert_eq!(before.wait()?, [2; 3]);
+                assert_eq!(lock.unlock().is_ok(), flushes_first);
+                Ok(())
             },
             |_, _, _, _| Ok(()),
         );
     }
+}
+
+#[test]
+fn a_flush_on_a_node_reports_the_put_that_it_covers() {
+    for _ in 0..200 {
+        let step = Barrier::new(2);
+        job(2, 2, Profile::Tcp, |team| {
+            let window = Window::<u64>::dynamic(team)?;
+            let region = window.attach(vec![0; 8])?;
+            let address = team.allgather(&[region.address()])?[1];
+            if team.rank() == 0 {
+                let lock = window.lock_shared(1)?;
+                lock.put(address, &[1; 8])?;
+                (0..2).for_each(|_| _ = step.wait());
+                let landed = u64::from(lock.unlock().is_ok());
+                assert_eq!(team.allgather(&[landed])?, [landed; 2]);
+            } else {
+                step.wait();
+                let memory = window.detach(region)?;
+                step.wait();
+                team.allgather(&[memory[0]])?;
+            }
+            window.free()
+        });
+    }
+}
+
+#[test]
+fn a_dropped_window_is_freed_though_its_last_put_was_refused() {
+    let step = Barrier::new(2);
+    job(2, 1, Profile::Tcp, |team| {
+        let mut window = Window::<u64>::dynamic(team)?;
+        let region = window.attach(vec![0])?;
+        let address = team.allgather(&[region.address()])?[1];
+        let epoch = window.fence()?;
+        epoch.get_one(address)?;
+        epoch.close()?;
+        if team.rank() == 0 {
+            let epoch = window.start(&[1])?;
+            epoch.put(address, &1)?;
+            epoch.complete()?;
+            step.wait();
+            drop(window);
+        } else {
+            step.wait();
+            window.detach(region)?;
+            window.post(&[0])?.wait()?;
+            let marker = Arc::new(());
+            window.as_raw().keep(marker.clone());
+            drop(window);
+            let began = Instant::now();
+            while Arc::strong_count(&marker) > 1 {
+                assert!(began.elapsed() < Duration::from_secs(60), "the window was never freed");
+                thread::sleep(PAUSE);
+            }
+        }
+        team.barrier()
+    });
 }
 
 #[test]

@@ -185,7 +185,7 @@ fn a_get_from_a_lost_peer_fails_and_lets_go_of_its_buffer() {
 
 #[test]
 fn a_reduction_that_meets_a_barrier_says_so() {
-    crate::job(2, 2, rma_fabric::sim::Profile::Tcp, |team| {
+    job(2, 2, Profile::Tcp, |team| {
         if team.rank() == 1 {
             return team.barrier();
         }
