@@ -30,9 +30,9 @@ impl Window {
     ///
     /// Origins address them in units of `disp_unit` bytes.
     pub fn allocate(team: &Team, size: usize, disp_unit: usize, hints: Hints) -> Result<Self> {
-        let mut draft = Draft::new(team, Flavor::Allocate, disp_unit, hints);
-        let memory = draft.check().and_then(|()| draft.allocate(size));
-        draft.finish(memory)
+        let mut blueprint = Blueprint::new(team, Flavor::Allocate, disp_unit, hints);
+        let memory = blueprint.check().and_then(|()| blueprint.allocate(size));
+        blueprint.finish(memory)
     }
 
     /// As [`allocate`](Self::allocate), for a team on one machine, whose ranks can all load and
@@ -44,16 +44,16 @@ impl Window {
         disp_unit: usize,
         hints: Hints,
     ) -> Result<Self> {
-        let mut draft = Draft::new(team, Flavor::Shared, disp_unit, hints);
+        let mut blueprint = Blueprint::new(team, Flavor::Shared, disp_unit, hints);
         let own = [[size, hints.noncontiguous.into()]];
-        let all = team.collective(CREATION).allgather(draft.check().map(|()| &own[..]))?;
+        let all = team.collective(CREATION).allgather(blueprint.check().map(|()| &own[..]))?;
         let memory = match all.iter().all(|[_, noncontiguous]| *noncontiguous != 0) {
-            true => draft.allocate(size),
+            true => blueprint.allocate(size),
             false => {
-                draft.allocate_together(&all.iter().map(|[size, _]| *size).collect::<Vec<_>>())
+                blueprint.allocate_together(&all.iter().map(|[size, _]| *size).collect::<Vec<_>>())
             }
         };
-        draft.finish(memory)
+        blueprint.finish(memory)
     }
 
     /// Creates a window over the `size` bytes at `base`. Collective.
@@ -83,17 +83,17 @@ impl Window {
         hints: Hints,
         owner: impl Send + 'static,
     ) -> Result<Self> {
-        let draft = Draft::new(team, Flavor::Create, disp_unit, hints);
-        draft.holdings.keep(owner);
-        let memory = draft.check().and_then(|()| describe(team, base, size));
-        draft.finish(memory)
+        let blueprint = Blueprint::new(team, Flavor::Create, disp_unit, hints);
+        blueprint.holdings.keep(owner);
+        let memory = blueprint.check().and_then(|()| describe(team, base, size));
+        blueprint.finish(memory)
     }
 
     /// Creates a window to which each rank can [`attach`](Self::attach) memory. Collective.
     pub fn dynamic(team: &Team, hints: Hints) -> Result<Self> {
-        let draft = Draft::new(team, Flavor::Dynamic, 1, hints);
-        let memory = draft.check().map(|()| Memory::new(null_mut(), 0, None));
-        draft.finish(memory)
+        let blueprint = Blueprint::new(team, Flavor::Dynamic, 1, hints);
+        let memory = blueprint.check().map(|()| Memory::new(null_mut(), 0, None));
+        blueprint.finish(memory)
     }
 
     /// Stands in for any of the calls that create a window, and makes it fail at the other ranks.
@@ -116,7 +116,7 @@ pub(super) fn describe(team: &Team, base: *mut u8, size: usize) -> Result<Memory
 }
 
 /// A window that this rank is preparing.
-struct Draft<'a> {
+struct Blueprint<'a> {
     team: &'a Team,
     name: u64,
     flavor: Flavor,
@@ -126,7 +126,7 @@ struct Draft<'a> {
     holdings: Holdings,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> Blueprint<'a> {
     fn new(team: &'a Team, flavor: Flavor, disp_unit: usize, hints: Hints) -> Self {
         let (name, holdings) = (team.next_topic(), Holdings::new(team.runtime()));
         Self { team, name, flavor, disp_unit, hints, common: None, holdings }
@@ -186,16 +186,22 @@ impl<'a> Draft<'a> {
 
     fn finish(self, memory: Result<Memory>) -> Result<Window> {
         let (call, flavor) = (self.team.collective(CREATION), self.flavor as u8);
-        let mut part = None;
-        // A bit survives only if every rank sets it: the traits of all, and a common flavour.
+        let (name, mut part) = ([self.name, !self.name], None);
+        // A bit survives only if every rank sets it: the traits of all, and a common flavour. The
+        // name goes with its complement, so that every rank loses a bit if any name differs.
         let vote = memory
             .and_then(|memory| self.expose(memory))
-            .map(|own| vec![part.insert(own).traits.bits(), 1 << flavor]);
+            .map(|own| [&[part.insert(own).traits.bits(), 1 << flavor], bytes_of(&name)].concat());
         let votes = call.allreduce(vote, |all, more| {
             all.iter_mut().zip(more).for_each(|(all, more)| *all &= more)
         })?;
         let mut part = part.expect("this rank's failure would have been returned");
-        if votes[1] == 0 {
+        if votes[2..] != *bytes_of(&name) {
+            return Err(Error::argument(
+                "the ranks have made different numbers of teams and windows from this team: a \
+                 collective call such as `duplicate` was left out at some of them",
+            ));
+        } else if votes[1] == 0 {
             return Err(ErrorKind::Flavor(
                 "the ranks asked for windows of different flavours".into(),
             )

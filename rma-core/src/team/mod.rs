@@ -97,7 +97,7 @@ impl Team {
         self.collective("a barrier").barrier()
     }
 
-    /// Copies `data` from `root` to every rank.
+    /// Copies `data` from `root` to every rank. Collective.
     pub fn broadcast<T: Pod>(&self, data: &mut [T], root: usize) -> Result<()> {
         self.process(root)?;
         let data: &mut [u8] = cast_slice_mut(data);
@@ -108,12 +108,12 @@ impl Team {
         Ok(())
     }
 
-    /// Every rank's `data`, in the order of the ranks. All give the same amount.
+    /// Every rank's `data`, in the order of the ranks. All give the same amount. Collective.
     pub fn allgather<T: Pod>(&self, data: &[T]) -> Result<Vec<T>> {
         self.collective("an allgather").allgather(Ok(data))
     }
 
-    /// Reduces every rank's `data`, element by element. All ranks get the same bits.
+    /// Reduces every rank's `data`, element by element. All ranks get the same bits. Collective.
     pub fn allreduce<T: Scalar>(&self, data: &mut [T], op: Op) -> Result<()> {
         let how = reduction(op, T::ELEMENT);
         let (reduce, own) = (how.as_ref().ok().copied(), how.map(|_| cast_slice(data).to_vec()));
@@ -131,12 +131,14 @@ impl Team {
         self.collective("an agreement").agree(own)
     }
 
-    /// A team of the same ranks, whose collectives are apart from this one's.
+    /// A team of the same ranks, whose collectives are apart from this one's. Collective, though
+    /// it waits for nobody.
     pub fn duplicate(&self) -> Result<Self> {
         Ok(self.derive(self.group().clone()).expect("this rank is a member"))
     }
 
     /// A team for each colour, ordered by key and then by rank. A rank with no colour joins none.
+    /// Collective.
     pub fn split(&self, color: Option<u32>, key: i64) -> Result<Option<Self>> {
         let own = [color.map_or(-1, i64::from), key];
         let all = self.allgather(&[own])?;
@@ -146,31 +148,38 @@ impl Team {
         Ok(self.derive(self.group().include(&ranks)?))
     }
 
-    /// The team of `group`, a part of this team's, for its members. Every rank calls it; ranks may
-    /// give different groups if those are disjoint.
+    /// The team of `group`, a part of this team's, for its members. Collective over this whole
+    /// team; ranks may give different groups if those are disjoint.
     pub fn from_group(&self, group: &Group) -> Result<Option<Self>> {
         self.agree(group.members().try_for_each(|process| self.rank_of(process).map(drop)))?;
         Ok(self.derive(group.clone()))
     }
 
-    /// The team of the ranks on this node.
+    /// The team of the ranks on this node. Collective over those ranks, though it waits for nobody.
     pub fn split_by_node(&self) -> Result<Self> {
-        Ok(self.derive_from_ranks(&self.nodes().local)?.expect("this rank is on its node"))
+        Ok(self.derive_among(&self.nodes().local, "node")?.expect("this rank is on its node"))
     }
 
-    /// The team of each node's lowest rank, for those ranks.
+    /// The team of each node's lowest rank. Collective over those ranks, though it waits for nobody.
+    /// The others get `None`, and need not call it.
     pub fn leaders(&self) -> Result<Option<Self>> {
-        self.derive_from_ranks(&self.nodes().leaders)
+        self.derive_among(&self.nodes().leaders, "leaders")
     }
 
-    fn derive_from_ranks(&self, ranks: &Group) -> Result<Option<Self>> {
+    /// Only `ranks` need call it, since each `kind` of team is counted apart.
+    fn derive_among(&self, ranks: &Group, kind: &'static str) -> Result<Option<Self>> {
         let processes = ranks.members().filter_map(|rank| self.group().member(rank as usize));
-        Ok(self.derive(Group::from_members(processes)?))
+        let topic = self.runtime.next_topic_of_kind(&self.members, kind);
+        Ok(self.of_group(Group::from_members(processes)?, topic))
     }
 
     /// Every rank calls it, but no message is needed.
     pub(crate) fn derive(&self, group: Group) -> Option<Self> {
-        let (topic, directory) = (self.next_topic(), self.runtime.directory());
+        self.of_group(group, self.next_topic())
+    }
+
+    fn of_group(&self, group: Group, topic: u64) -> Option<Self> {
+        let directory = self.runtime.directory();
         group
             .contains(directory.me)
             .then(|| Self::new(self.runtime.clone(), Members::new(directory, group, topic)))
