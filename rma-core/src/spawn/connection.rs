@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytemuck::pod_read_unaligned;
 
-use super::line::Line;
+use super::line::{Line, Side};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::members::Parent;
@@ -13,13 +13,6 @@ use crate::runtime::Runtime;
 use crate::team::Team;
 
 const MEETING: &str = "the meeting of two teams";
-
-/// Which end of the port a team was at.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Side {
-    Accepting,
-    Connecting,
-}
 
 /// A team's tie to another, like MPI's intercommunicator. [`merge`](Self::merge) gives a team of
 /// both, for windows and collectives.

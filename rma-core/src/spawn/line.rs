@@ -7,16 +7,22 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use super::connection::Side;
 use super::name::{Name, Secret};
 use super::port_error;
 use crate::directory::OTHER_VERSION;
 use crate::error::{Error, Result};
 
-/// How long a caller may take to show the password, while it keeps others waiting.
+/// How long a caller may take to show the password.
 const PASSWORD_TIME: Duration = Duration::from_secs(5);
 /// How long an open port may take to reply, which it does without its team.
 const REPLY_TIME: Duration = Duration::from_secs(20);
+
+/// Which end of the port a team was at.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Side {
+    Accepting,
+    Connecting,
+}
 
 pub(super) struct Line {
     stream: TcpStream,
@@ -29,7 +35,8 @@ impl Line {
     /// Calls a port for a team of `size`, and waits until its team accepts.
     pub fn call(name: &Name, size: usize, timeout: Duration) -> Result<Self> {
         let failed = |why: String| port_error(format!("cannot connect to {}: {why}", name.place()));
-        let mut stream = dial(name, timeout.min(REPLY_TIME)).map_err(|error| {
+        let reply_time = timeout.min(REPLY_TIME);
+        let mut stream = dial(name, reply_time).map_err(|error| {
             failed(match error.kind() {
                 ErrorKind::ConnectionRefused => "the port is closed, its job has ended, or it was \
                                                  opened for another machine alone"
@@ -37,14 +44,15 @@ impl Line {
                 _ => error.to_string(),
             })
         })?;
-        let reply = stream.write_all(&name.password).and_then(|()| read(&mut stream));
-        if reply.ok() != Some(name.countersign) {
-            return Err(failed(
-                "what listens there is not this port: its name is stale or \
-                               mistyped"
-                    .to_owned(),
-            ));
+        match stream.write_all(&name.password).and_then(|()| read(&mut stream)) {
+            Ok(reply) if reply == name.countersign => Ok(()),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Err(format!(
+                "what listens there has not replied in {reply_time:?}: its process is stopped or \
+                 overloaded, or it is another program"
+            )),
+            _ => Err("what listens there is not this port: its name is stale or mistyped".into()),
         }
+        .map_err(failed)?;
         Self::introduce(stream, Side::Connecting, size, timeout).map_err(|error| {
             failed(match error.kind() {
                 ErrorKind::WouldBlock => format!(

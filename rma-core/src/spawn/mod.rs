@@ -14,8 +14,7 @@ pub use port::{Port, Reach};
 use crate::bootstrap::{BootstrapError, Program};
 use crate::error::{Error, ErrorKind, Result};
 use crate::team::Team;
-use connection::Side;
-use line::Line;
+use line::{Line, Side};
 
 impl Team {
     /// Starts `programs` as one new job, and connects to it. Collective.

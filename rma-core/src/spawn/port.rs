@@ -9,12 +9,17 @@ use std::time::{Duration, Instant};
 
 use rustix::net::{Shutdown, shutdown};
 
-use super::connection::{Connection, Side};
-use super::line::Line;
+use super::connection::Connection;
+use super::line::{Line, Side};
 use super::name::{Name, host_name};
 use super::port_error;
 use crate::error::{Error, Result};
 use crate::team::Team;
+
+/// The most callers whose passwords are awaited at once, at a thread and a descriptor each.
+const MAX_UNCHECKED: usize = 128;
+/// How long a port that has no room for a caller waits before it looks again.
+const PAUSE: Duration = Duration::from_millis(50);
 
 /// Who can reach a [`Port`]. They still need its name, which holds a secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,8 +106,8 @@ impl fmt::Debug for Port {
     }
 }
 
-/// A socket with a thread that checks passwords, so that a wrong one is refused even while nobody
-/// accepts.
+/// A socket with threads that check passwords, so that a wrong one is refused even while nobody
+/// accepts, and a silent caller holds up no other.
 pub(super) struct Listener {
     pub name: Name,
     socket: Arc<TcpListener>,
@@ -124,19 +129,27 @@ impl Listener {
         let host = if address.is_unspecified() { host_name() } else { address.to_string() };
         let name = Name::new(host, socket.local_addr()?.port());
         let (queue, callers) = mpsc::channel();
-        let (listening, own_name) = (socket.clone(), name.clone());
+        let (listening, own_name) = (socket.clone(), Arc::new(name.clone()));
         rma_shm::spawn_service("rma-port", move || {
             for caller in listening.incoming() {
                 match caller {
                     Ok(stream) => {
-                        if let Some(admitted) = Line::admit(stream, &own_name) {
-                            let _ = queue.send(admitted);
+                        let (name, queue) = (own_name.clone(), queue.clone());
+                        // Without a thread the caller is hung up on.
+                        let _ = rma_shm::spawn_service("rma-caller", move || {
+                            if let Some(admitted) = Line::admit(stream, &name) {
+                                let _ = queue.send(admitted);
+                            }
+                        });
+                        // Each of those threads holds the name.
+                        while Arc::strong_count(&own_name) > MAX_UNCHECKED {
+                            std::thread::sleep(PAUSE);
                         }
                     }
                     // The socket has been shut down.
                     Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
                     // Descriptors have run out, perhaps not for long.
-                    Err(_) => std::thread::sleep(Duration::from_millis(50)),
+                    Err(_) => std::thread::sleep(PAUSE),
                 }
             }
         })?;
