@@ -47,7 +47,7 @@ pub enum Class {
     Put,
     /// A get.
     Get,
-    /// A put that should share a message with its notification or lock request.
+    /// A put that should share a message with its notification.
     AccompaniedPut,
     /// Any accumulate, fetching or not, and compare-and-swap.
     Accumulate,
