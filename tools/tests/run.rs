@@ -114,6 +114,14 @@ fn a_failure_ends_the_job_even_if_ranks_ignore_sigterm() {
 }
 
 #[test]
+fn an_abort_keeps_its_status_and_a_failure_stays_one() {
+    for (status, code) in [(7, 7), (256, 1), (-256, 1), (-1, 255), (0, 0)] {
+        let rank = format!("echo cmd=abort exitcode={status} >&$PMI_FD; sleep 600");
+        assert_failed(&finish(script("-n 1", &rank)), code, &format!("with status {status}"));
+    }
+}
+
+#[test]
 fn survivors_have_time_to_report() {
     let ranks =
         "[ $PMI_RANK = 1 ] && exit 7; echo cmd=barrier_in >&$PMI_FD; head -n 1 <&$PMI_FD >&2";
@@ -175,6 +183,32 @@ fn nothing_is_left_whoever_is_killed() {
         }
         assert_vanish(&lines[..1]);
         finish(job);
+    }
+}
+
+#[test]
+fn an_orphan_of_the_shell_that_became_rma_run_is_spared() {
+    // The helper orphans its daemon once the rank runs, and the rank goes on once it has.
+    let shell = r#"mkfifo started orphaned
+        { read <started; (sleep 60 >&- 2>&- & echo $!); echo >orphaned; } &
+        exec "$0" run -n 1 bash -c 'echo >started; read <orphaned
+            setsid sleep 600 & echo $$ $!; echo $PPID; read'"#;
+    for (victim, code) in [("nobody", Some(1)), ("guard", None), ("supervisor", Some(137))] {
+        let (folder, mut command) = (tempfile::tempdir().unwrap(), Command::new("bash"));
+        command.args(["-c", shell, env!("CARGO_BIN_EXE_rma")]).current_dir(&folder);
+        let mut job = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let lines = first_lines(&mut job, 3);
+        let pid = |line: usize| Pid::from_raw(lines[line].parse().unwrap()).unwrap();
+        match victim {
+            "guard" => job.kill().unwrap(),
+            "supervisor" => kill_process(pid(2), Signal::KILL).unwrap(),
+            _ => drop(job.stdin.take()),
+        }
+        assert_vanish(&lines[1..2]);
+        assert_eq!(finish(job).status.code(), code);
+        let daemon = std::fs::read_to_string(format!("/proc/{}/stat", lines[0])).unwrap();
+        assert!(!daemon.contains(") Z "), "{daemon}");
+        kill_process(pid(0), Signal::KILL).unwrap();
     }
 }
 

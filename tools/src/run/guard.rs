@@ -41,21 +41,24 @@ impl Iterator for Notices {
     }
 }
 
-/// Runs `supervisor` in a child process and guards it. Returns in both processes.
+/// Runs `supervisor` in a child process and guards it. Returns in each process.
 pub fn protect(supervisor: impl FnOnce(Notices) -> Result<u8>) -> Result<ExitCode> {
     let signals = block_signals();
-    // A shell that executed `rma run` may have left it children, which are not ours to kill.
-    let strangers = children();
+    // A shell that executed `rma run` may have left it children. Their orphans could not be told
+    // from the job's, so a process in between then adopts and kills in this one's place.
+    let has_strangers = !children().is_empty();
     let (reader, mut writer) = io::pipe()?;
-    process::set_child_subreaper(Some(process::getpid()))?;
-    // SAFETY: the process has one thread, so the child may go on to do anything.
-    let child = unsafe { libc::fork() };
-    if child < 0 {
-        return Err(io::Error::last_os_error()).context("cannot start the supervisor");
-    }
-    let Some(child) = Pid::from_raw(child) else {
-        drop(writer);
+    if !has_strangers {
         process::set_child_subreaper(Some(process::getpid()))?;
+    }
+    let Some(child) = fork_subreaper()? else {
+        drop(writer);
+        if has_strangers && let Some(child) = fork_subreaper()? {
+            let ended = process::waitpid(Some(child), WaitOptions::empty());
+            kill_descendants();
+            let (_, status) = ended?.context("the supervisor has no exit status")?;
+            return Ok(exit_code(ExitStatus::from_raw(status.as_raw())).into());
+        }
         return supervisor(Notices(reader)).map(ExitCode::from);
     };
     drop(reader);
@@ -74,8 +77,22 @@ pub fn protect(supervisor: impl FnOnce(Notices) -> Result<u8>) -> Result<ExitCod
             let _ = writer.write_all(&[number as u8, from_keyboard.into()]);
         }
     };
-    kill_descendants(&strangers);
+    if !has_strangers {
+        kill_descendants();
+    }
     Ok(exit_code(status).into())
+}
+
+/// Forks a child that adopts the orphans below it, and in which it returns `None`.
+fn fork_subreaper() -> Result<Option<Pid>> {
+    // SAFETY: the process has one thread, so the child may go on to do anything.
+    let child = unsafe { libc::fork() };
+    if child < 0 {
+        return Err(io::Error::last_os_error()).context("cannot start the supervisor");
+    } else if child == 0 {
+        process::set_child_subreaper(Some(process::getpid()))?;
+    }
+    Ok(Pid::from_raw(child))
 }
 
 /// Blocks the signals that the guard waits for, and returns them.
@@ -132,13 +149,12 @@ pub fn die_with_parent(command: &mut Command) {
     unsafe { command.pre_exec(prepare) };
 }
 
-/// Kills and reaps every child but the `spared`. Their children then become ours, since this
+/// Kills and reaps every child. Their children then become ours, since this
 /// process is a subreaper, and follow in the next round, even if they left the session.
-pub fn kill_descendants(spared: &[Pid]) {
+pub fn kill_descendants() {
     loop {
         let mut killed = children();
-        killed
-            .retain(|&it| !spared.contains(&it) && process::kill_process(it, Signal::KILL).is_ok());
+        killed.retain(|&it| process::kill_process(it, Signal::KILL).is_ok());
         if killed.is_empty() {
             return;
         }

@@ -119,7 +119,9 @@ impl Supervisor {
                 }
             }
             Event::Abort(name, status) => {
-                self.fail(status as u8, format!("{name} aborted the job with status {status}"));
+                // Only the low byte gets through, which must not turn a failure into success.
+                let code = (status as u8).max(u8::from(status != 0));
+                self.fail(code, format!("{name} aborted the job with status {status}"));
                 self.deadline = Some((Instant::now(), Signal::TERM));
             }
             Event::Spawn(programs, values, reply) => {
@@ -191,7 +193,7 @@ impl Supervisor {
         }
         if self.running.is_empty() {
             // What the ranks left running would keep their output open.
-            guard::kill_descendants(&[]);
+            guard::kill_descendants();
         }
     }
 
@@ -238,7 +240,7 @@ impl Supervisor {
 
     fn abandon(&self, cause: Signal) -> ! {
         self.signal_ranks(Signal::KILL);
-        guard::kill_descendants(&[]);
+        guard::kill_descendants();
         std::process::exit(self.failure.map_or(128 + cause.as_raw(), i32::from))
     }
 
