@@ -117,3 +117,9 @@ impl Bytes<'_> {
         unsafe { self.part(offset, data.len()).base.copy_to(data.as_mut_ptr(), data.len()) }
     }
 }
+
+/// This machine's memory in bytes.
+pub fn physical_memory() -> usize {
+    let machine = rustix::system::sysinfo();
+    machine.totalram as usize * machine.mem_unit as usize
+}

@@ -1,6 +1,8 @@
-//! Markdown tables that also line up in a terminal.
+//! Markdown tables that also line up in a terminal, and the wording of values.
 
 use std::fmt;
+
+use clap::ValueEnum;
 
 /// A table under a heading. Columns of figures are aligned to the right, and empty ones left out.
 pub struct Table {
@@ -52,6 +54,11 @@ impl fmt::Display for Table {
         lines.insert(1, rule);
         writeln!(f, "### {}\n\n{}\n", self.title, lines.join("\n"))
     }
+}
+
+/// What to type for `value` on the command line.
+pub fn name(value: impl ValueEnum) -> String {
+    value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
 
 /// How a table marks a goal.

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::osu::name;
+use crate::table::name;
 
 const WORKLOADS: &str = include_str!("workloads.c");
 

@@ -17,9 +17,8 @@ use self::contenders::Role;
 use self::hosts::Host;
 use self::race::{Heat, Race};
 use crate::job::Path;
-use crate::osu::name;
 use crate::plot::{self, SpeedUp, SpeedUps};
-use crate::table::{Table, digits, duration, verdict};
+use crate::table::{Table, digits, duration, name, verdict};
 use crate::timing::geometric_mean;
 use crate::workloads::{self, Memory};
 

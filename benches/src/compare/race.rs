@@ -11,7 +11,7 @@ use super::hosts::{Host, Installation, Variables};
 use super::samples::{self, Sample};
 use super::{Options, title};
 use crate::job::Path;
-use crate::osu::name;
+use crate::table::name;
 use crate::workloads::Memory;
 
 /// Further launches for a contender whose samples were taken at another core distance.

@@ -13,13 +13,14 @@ use anyhow::Result;
 use rma_core::Team;
 
 pub use self::plan::{Benchmark, Datatype, Options, Plan, SyncMode};
-pub(crate) use self::plan::{name, physical_memory};
 pub use self::results::{FloorPoint, Point, Report, Series};
+pub(crate) use crate::buffer::physical_memory;
 use crate::floor::Floor;
 use crate::job::{Job, protocol_since, transport};
 use crate::pattern::Pattern;
 pub use crate::rig::Flavor;
 use crate::rig::Rig;
+pub(crate) use crate::table::name;
 use crate::timing::{Effort, Trial, batch, measure, percentile};
 
 /// Runs what `options` ask for on a job of two ranks, writing each line to `out` as it is

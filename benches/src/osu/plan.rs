@@ -5,8 +5,10 @@ use clap::ValueEnum;
 use rma_core::Element;
 use serde::{Deserialize, Serialize};
 
+use crate::buffer::physical_memory;
 use crate::pattern::{Operation, Turns};
 use crate::rig::Flavor;
+use crate::table::name;
 
 /// One of OSU's one-sided benchmarks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
@@ -120,11 +122,6 @@ impl Datatype {
             Self::MpiDouble => Element::F64,
         }
     }
-}
-
-/// What to type for `value` on the command line.
-pub(crate) fn name(value: impl ValueEnum) -> String {
-    value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
 
 /// What to run.
@@ -257,12 +254,6 @@ impl Options {
         );
         Ok(Plan { benchmark, window, sync, datatype, burst, sizes })
     }
-}
-
-/// This machine's memory in bytes.
-pub(crate) fn physical_memory() -> usize {
-    let machine = rustix::system::sysinfo();
-    machine.totalram as usize * machine.mem_unit as usize
 }
 
 #[derive(Clone, Copy, Debug)]

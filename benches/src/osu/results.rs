@@ -8,7 +8,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Plan, name};
+use super::Plan;
+use crate::table::name;
 
 /// Grows when a field is removed or changes its meaning.
 const FORMAT: u64 = 1;

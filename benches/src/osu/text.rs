@@ -1,8 +1,8 @@
 //! Results as text: OSU's columns for one benchmark, and a compact table for the tour.
 
-use super::plan::name;
 use super::{Benchmark, Datatype, Options, Plan, Point, SyncMode};
 use crate::rig::Flavor;
+use crate::table::name;
 
 /// The lines before a benchmark's figures. `first` is true for the first benchmark of a run.
 pub fn heading(options: &Options, plan: &Plan, transport: &str, first: bool) -> String {

@@ -4,8 +4,8 @@ use anyhow::Result;
 use plotters::prelude::*;
 
 use super::{Canvas, FONT, GREY, GRID, LINE, bounds, color, legend, svg, tick};
-use crate::osu::{Benchmark, Point, Report, Series, name};
-use crate::table;
+use crate::osu::{Benchmark, Point, Report, Series};
+use crate::table::{self, name};
 
 /// A series, and where it comes from.
 type Curve<'a> = (&'a str, &'a Series);

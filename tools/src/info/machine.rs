@@ -9,15 +9,11 @@ use rma_shm::topology::{Topology, cpu_list};
 use rustix::process::{Resource, getrlimit};
 use rustix::system::uname;
 
-use super::Report;
+use super::report::{Report, host_name};
 
 /// Under these, jobs of an ordinary size run into the limit.
 const AMPLE_LOCKED_MEMORY: u64 = 1 << 30;
 const AMPLE_FILES: u64 = 1024;
-
-pub fn host_name() -> String {
-    uname().nodename().to_string_lossy().into_owned()
-}
 
 pub fn describe(report: &mut Report, settings: &Settings) {
     let launcher = match bootstrap::launcher() {

@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use rustix::system::uname;
+
 /// Sections of text, and the problems found along the way.
 #[derive(Default)]
 pub struct Report {
@@ -55,8 +57,12 @@ impl Report {
         let body = if only_problems { String::new() } else { self.body.clone() };
         let mut whole = Self { body, ..Self::default() };
         let none = if self.problems.is_empty() { ": none" } else { "" };
-        whole.section(&format!("Problems on {}{none}", super::machine::host_name()));
+        whole.section(&format!("Problems on {}{none}", host_name()));
         self.problems.iter().for_each(|problem| whole.text(problem));
         whole.body
     }
+}
+
+pub fn host_name() -> String {
+    uname().nodename().to_string_lossy().into_owned()
 }
