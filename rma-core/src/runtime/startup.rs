@@ -23,6 +23,7 @@ pub(super) fn join(
     first_rank: u32,
 ) -> Result<Engines> {
     let host = rma_shm::host_key().map_err(|cause| Error::system("identify this host", cause));
+    let host = settings.check().map_err(Error::from).and(host);
     let greeting =
         host.map(|host| [&host.to_ne_bytes(), shared_settings(&settings).as_bytes()].concat());
     let summary = consult(&mut *bootstrap, "host", greeting, summarize)?;

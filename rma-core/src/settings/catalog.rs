@@ -41,6 +41,7 @@ const BACKEND: Choice<Backend> =
     Choice(&[("auto", Backend::Auto), ("ofi", Backend::Ofi), ("verbs", Backend::Verbs)]);
 const ALLGATHER: Choice<Allgather> =
     Choice(&[("doubling", Allgather::Doubling), ("tree", Allgather::Tree)]);
+pub(super) const LEAST_TIMEOUT: Duration = Duration::from_millis(100);
 const LIMIT: Optional<Size> = auto(Size { min: 0 });
 
 const fn auto<K>(kind: K) -> Optional<K> {
@@ -69,9 +70,9 @@ pub(super) static CATALOG: &[Setting] = catalog! {
         "The traffic class";
     partition_key: auto(Count(1, u16::MAX)), LOCAL,
         "The partition key";
-    peer_timeout: Time { min: Duration::from_millis(100) }, LOCAL,
+    peer_timeout: Time { min: LEAST_TIMEOUT }, LOCAL,
         "How long a peer on another node may be unreachable before it is lost";
-    connect_timeout: Time { min: Duration::from_millis(100) }, LOCAL,
+    connect_timeout: Time { min: LEAST_TIMEOUT }, LOCAL,
         "How long to wait for a spawned job to start, or for a port's team to accept";
     stall_warning: Time { min: Duration::ZERO }, LOCAL,
         "Report a wait that lasts this long; 0 never does";

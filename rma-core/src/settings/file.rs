@@ -58,7 +58,8 @@ impl Settings {
                      {VERSION}; run `rma tune` again"
                 ),
             };
-            return Err(SettingsError::at(origin, problem));
+            let is_other_version = it.text.is_some();
+            return Err(SettingsError { is_other_version, ..SettingsError::at(origin, problem) });
         }
         if assignments.first().is_none_or(|it| it.key != VERSION_KEY) {
             let problem = format!("a tuning file must begin with `{VERSION_KEY} = {VERSION}`");
@@ -115,7 +116,9 @@ impl Settings {
 /// folder is noticed before the measuring rather than after.
 pub fn check_writable(path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
-    Draft::of(path).map(drop).map_err(|error| unwritable(path, error))
+    let can_keep = |original: &Path| File::open(original).and(backup_name(original)).map(drop);
+    let checked = Draft::of(path).and_then(|draft| draft.original().map_or(Ok(()), can_keep));
+    checked.map_err(|error| unwritable(path, error))
 }
 
 fn unwritable(path: &Path, error: io::Error) -> SettingsError {
@@ -179,11 +182,16 @@ fn replace(path: &Path, text: &str) -> io::Result<Option<PathBuf>> {
     draft.commit(text).map(|()| kept)
 }
 
-/// Copies `path` to the first free name of the form `path.~N~`.
 fn keep(path: &Path) -> io::Result<PathBuf> {
-    let numbered = (1_u64..).map(|number| path.with_added_extension(format!("~{number}~")));
-    let mut free = numbered.filter(|name| name.symlink_metadata().is_err());
-    let name = free.next().expect("a folder holds finitely many names");
+    let name = backup_name(path)?;
     fs::copy(path, &name)?;
     Ok(name)
+}
+
+/// The first free name of the form `path.~N~`.
+fn backup_name(path: &Path) -> io::Result<PathBuf> {
+    let numbered = (1_u64..).map(|number| path.with_added_extension(format!("~{number}~")));
+    let mut untaken = numbered.filter_map(|name| Some((name.symlink_metadata().err()?, name)));
+    let (error, name) = untaken.next().expect("a folder holds finitely many names");
+    if error.kind() == io::ErrorKind::NotFound { Ok(name) } else { Err(error) }
 }

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use rma_fabric::{Backend, Options};
 
-use catalog::{CATALOG, Setting};
+use catalog::{CATALOG, LEAST_TIMEOUT, Setting};
 pub use file::check_writable;
 pub use value::{format_size, parse_duration, parse_size};
 
@@ -146,12 +146,20 @@ pub struct Entry {
 
 /// Why settings were refused. The text names the place, the value and the fix.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct SettingsError(String);
+#[error("{message}")]
+pub struct SettingsError {
+    message: String,
+    is_other_version: bool,
+}
 
 impl SettingsError {
+    /// Whether the cause is a tuning file in a format version that this release does not read.
+    pub fn is_other_version(&self) -> bool {
+        self.is_other_version
+    }
+
     fn at(place: impl fmt::Display, problem: impl fmt::Display) -> Self {
-        Self(format!("{place}: {problem}"))
+        Self { message: format!("{place}: {problem}"), is_other_version: false }
     }
 }
 
@@ -273,6 +281,13 @@ impl Settings {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Refuses what a program has assigned if a user could not have typed it.
+    pub(crate) fn check(&self) -> Result<()> {
+        // A program may bring a simulated network, which has no delays to allow for.
+        let mut copy = Self { peer_timeout: self.peer_timeout.max(LEAST_TIMEOUT), ..self.clone() };
+        CATALOG.iter().try_for_each(|it| copy.assign(it, &(it.show)(&copy), Origin::Program))
     }
 
     fn set_from(&mut self, key: &str, text: &str, origin: Origin) -> Result<()> {

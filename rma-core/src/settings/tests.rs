@@ -1,4 +1,5 @@
 use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
 
 use super::*;
 
@@ -153,6 +154,34 @@ fn writing_keeps_what_stood_there() {
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 3);
     assert_refused(check_writable(path.join("below")), "cannot write");
     assert_refused(check_writable(&folder), "is a directory");
+}
+
+#[test]
+fn a_name_that_cannot_be_written_is_refused_beforehand() {
+    let folder = tempfile::tempdir().unwrap();
+    let (too_long, too_long_to_keep) = ("x".repeat(256), "x".repeat(255));
+    fs::write(folder.path().join(&too_long_to_keep), "precious").unwrap();
+    for (link, target) in [("loop", "loop"), ("astray", "absent/file"), ("slash", "absent/")] {
+        symlink(target, folder.path().join(link)).unwrap();
+    }
+    for name in ["absent/", "absent/.", &too_long, &too_long_to_keep, "loop", "astray", "slash"] {
+        assert_refused(check_writable(folder.path().join(name)), "cannot write");
+    }
+}
+
+#[test]
+fn writing_follows_links_and_keeps_permissions() {
+    let folder = tempfile::tempdir().unwrap();
+    let [first, second, file] = ["first", "second", "file"].map(|name| folder.path().join(name));
+    symlink("second", &first).unwrap();
+    symlink(&file, &second).unwrap();
+    unusual().write_tuning(&first, &[]).unwrap();
+    for mode in [0o666, 0o600] {
+        fs::set_permissions(&file, fs::Permissions::from_mode(mode)).unwrap();
+        unusual().write_tuning(&first, &[]).unwrap();
+        assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, mode);
+    }
+    assert!(first.is_symlink() && second.is_symlink());
 }
 
 #[test]

@@ -37,7 +37,7 @@ impl<'a> Circle<'a> {
 
     /// A dissemination barrier.
     pub fn barrier(&self) -> Result<()> {
-        let (radix, mut step) = (self.call.team.runtime().settings().barrier_radix.max(2), 1);
+        let (radix, mut step) = (self.call.team.runtime().settings().barrier_radix, 1);
         while step < self.size {
             let distances = (step..self.size).step_by(step).take(radix - 1);
             distances.clone().try_for_each(|distance| self.send(self.me + distance, &[]))?;
