@@ -87,7 +87,14 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
 /// writer leads to standard output.
 pub fn in_job(body: impl FnOnce(&Job, &mut dyn Write) -> Result<()>) -> Result<ExitCode> {
     // Bad settings are refused once, and not on each rank.
-    let settings = Settings::load()?;
+    in_job_with(Settings::load()?, body)
+}
+
+/// As [`in_job`], with other settings than the environment's.
+pub fn in_job_with(
+    settings: Settings,
+    body: impl FnOnce(&Job, &mut dyn Write) -> Result<()>,
+) -> Result<ExitCode> {
     if !bootstrap::launched() {
         return relaunch(2, &[]);
     }

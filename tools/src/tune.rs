@@ -1,14 +1,18 @@
 //! `rma tune`: measures this machine or cluster and writes a tuning file.
 
+use std::env;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use rma_benches::tune;
+use rma_core::Settings;
 use rma_core::settings::check_writable;
 
-use crate::bench::in_job;
+use crate::bench::in_job_with;
+
+const TUNING_VARIABLE: &str = "RMA_TUNING";
 
 /// The arguments of `rma tune`.
 #[derive(clap::Args)]
@@ -29,11 +33,26 @@ pub struct Args {
 
 /// Tunes, on two ranks of its own unless a launcher started this process.
 pub fn run(Args { output, quick }: Args) -> Result<ExitCode> {
-    in_job(|job, _| {
+    // Tuning is the remedy for a file of another version or fabric, so neither may prevent it.
+    let (file, mut variables): (Vec<_>, Vec<_>) =
+        env::vars_os().partition(|(name, _)| name == TUNING_VARIABLE);
+    let earlier = match Settings::from_variables(file.clone()) {
+        Err(error) if error.is_other_version() => None,
+        earlier => {
+            variables.extend(file);
+            Some(earlier?)
+        }
+    };
+    let settings = Settings { tuned_for: None, ..Settings::from_variables(variables)? };
+    in_job_with(settings, |job, _| {
         job.on_first(|| Ok(check_writable(&output)?))?;
         let mut progress: Box<dyn Write> =
             if job.is_first() { Box::new(io::stderr()) } else { Box::new(io::sink()) };
-        let tuning = tune::run(job, quick, &mut progress)?;
+        if earlier.is_none() {
+            let reason = "names a file of another format version";
+            writeln!(progress, "{TUNING_VARIABLE} {reason}, so its settings are left out.")?;
+        }
+        let tuning = tune::run(job, &earlier.unwrap_or_default(), quick, &mut progress)?;
         job.on_first(|| {
             let output = std::path::absolute(&output)?;
             ensure!(

@@ -21,10 +21,10 @@ use self::crossover::TOLERATED_LOSS;
 use self::limits::{Limit, Search};
 use self::variants::{served, with_variants};
 use crate::job::{Job, Path, protocol_since, shares_node, transport};
-use crate::osu::{SyncMode, name, step};
+use crate::osu::{SyncMode, step};
 use crate::pattern::{Operation, Pattern};
 use crate::rig::{Flavor, Rig};
-use crate::table::duration;
+use crate::table::{duration, name};
 use crate::timing::{Effort, Timing, Trial, measure, repeat};
 
 /// Limits that have not been measured by then keep their defaults.
@@ -36,7 +36,7 @@ const NET_LIMITS: &[Limit] = &[Limit::Eager, Limit::Bounce, Limit::Rdma, Limit::
 
 /// What [`run`] found. Complete on rank 0 only.
 pub struct Tuning {
-    /// The tuned values, and whatever else the tuning file in force had set.
+    /// The tuned values, and whatever else the earlier file had set.
     pub settings: Settings,
     /// Whether other processes disturbed the measurements.
     pub was_crowded: bool,
@@ -51,16 +51,13 @@ impl Tuning {
 }
 
 /// Tunes for the ranks of `job`, writing a line to `progress` for each setting. With `quick`,
-/// everything runs, but too briefly for the result to be trusted. Collective.
-pub fn run(job: &Job, quick: bool, progress: &mut dyn Write) -> Result<Tuning> {
+/// everything runs, but too briefly for the result to be trusted. What is not tuned is taken
+/// from `earlier`, the settings of a tuning file alone. Collective.
+pub fn run(job: &Job, earlier: &Settings, quick: bool, progress: &mut dyn Write) -> Result<Tuning> {
     let world = job.world();
     let (ranks, nodes) = (world.size(), world.node_count());
     ensure!(ranks >= 2, "tuning needs at least two ranks, but the job has one");
     let given = world.runtime().settings();
-    let mut settings = Settings::default();
-    for entry in given.entries().iter().filter(|it| matches!(it.origin, Origin::File { .. })) {
-        settings.set(entry.key, &entry.value)?;
-    }
     let heading = format!("Written by `rma tune`, from {ranks} ranks on {nodes} node(s).");
     let mut tuner = Tuner {
         world: world.clone(),
@@ -68,7 +65,7 @@ pub fn run(job: &Job, quick: bool, progress: &mut dyn Write) -> Result<Tuning> {
         effort: if quick { Effort::Steps(1) } else { Effort::batches(500, 11) },
         deadline: Instant::now() + SEARCH_TIME,
         tuning: Tuning {
-            settings: untuned(&settings),
+            settings: untuned(earlier),
             was_crowded: false,
             notes: vec![(String::new(), heading)],
         },

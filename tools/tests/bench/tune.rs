@@ -12,7 +12,8 @@ fn a_file_with_bad_limits_is_replaced_and_kept() {
     let desk = Desk::new();
     desk.write("tuning.toml", BAD);
     let variables = [&TCP[1..], &[("RMA_TUNING", "tuning.toml")]].concat();
-    let output = desk.run("tune --quick -o tuning.toml", &variables);
+    let overridden = [&variables[..], &[("RMA_MAX_PENDING", "99")]].concat();
+    let output = desk.run("tune --quick -o tuning.toml", &overridden);
     let progress = String::from_utf8(output.stderr).unwrap();
     assert!(output.status.success() && progress.contains("[9/9] allgather"), "{progress}");
     assert_eq!(desk.read("tuning.toml.~1~"), BAD);
@@ -33,10 +34,25 @@ fn a_file_with_bad_limits_is_replaced_and_kept() {
 }
 
 #[test]
+fn tuning_replaces_a_file_that_jobs_refuse() {
+    let variables = [TCP, &[("RMA_TUNING", "tuning.toml")]].concat();
+    for stale in ["format_version = 2\nnew = 1\n", "format_version = 1\ntuned_for = 'other'\n"] {
+        let desk = Desk::new();
+        desk.write("tuning.toml", stale);
+        let advice = String::from_utf8(desk.run("bench empty", &variables).stderr).unwrap();
+        assert!(advice.contains("run `rma tune`"), "{advice}");
+        desk.output("tune --quick -o tuning.toml", &variables);
+        assert_eq!(desk.read("tuning.toml.~1~"), stale);
+        desk.output("bench empty", &variables);
+    }
+}
+
+#[test]
 fn a_failure_leaves_the_file_alone() {
     let desk = Desk::new();
     desk.write("tuning.toml", BAD);
     desk.refuses("run -n 1 RMA tune -o tuning.toml", "at least two ranks");
     desk.refuses("tune -o absent/tuning.toml", "cannot write the tuning file");
+    desk.refuses("tune -o absent/", "cannot write the tuning file");
     assert_eq!(desk.read("tuning.toml"), BAD);
 }
