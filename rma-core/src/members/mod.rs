@@ -11,6 +11,14 @@ pub(crate) use nodes::Nodes;
 use crate::directory::{Directory, digest};
 use crate::group::Group;
 
+/// The members that take part in deriving something. The others need not know of it.
+#[derive(Clone, Copy)]
+pub(crate) enum Makers {
+    All,
+    Node,
+    Leaders,
+}
+
 pub(crate) struct Members {
     pub group: Group,
     /// This process's rank.
@@ -18,8 +26,8 @@ pub(crate) struct Members {
     pub nodes: Nodes,
     /// Keeps this team's letters apart from all others between the same processes.
     pub topic: u64,
-    /// The teams and windows derived so far, which every member counts alike.
-    children: AtomicU64,
+    /// The teams and windows derived so far, by their [`Makers`], who all count them alike.
+    children: [AtomicU64; 3],
     /// The rank whose loss has cut an exchange of letters short, and how that showed.
     pub broken_by: OnceLock<(usize, String)>,
 }
@@ -34,14 +42,15 @@ impl Members {
             rank,
             nodes,
             topic,
-            children: AtomicU64::new(0),
+            children: Default::default(),
             broken_by: OnceLock::new(),
         })
     }
 
-    /// The topic of the next team or window.
-    pub fn next_topic(&self) -> u64 {
-        digest((self.topic, self.children.fetch_add(1, Ordering::Relaxed)))
+    /// The topic of the next team or window that `makers` make.
+    pub fn next_topic(&self, makers: Makers) -> u64 {
+        let count = self.children[makers as usize].fetch_add(1, Ordering::Relaxed);
+        digest((self.topic, makers as u8, count))
     }
 }
 

@@ -4,9 +4,8 @@ mod agreement;
 mod engines;
 mod startup;
 
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, OnceLock};
 
 use rma_fabric::{Fabric, Limits, Options};
 
@@ -31,15 +30,11 @@ pub type OpenFabric = Arc<dyn Fn(&Options) -> rma_fabric::Result<Box<dyn Fabric>
 #[derive(Clone)]
 pub struct Runtime(Arc<Inner>);
 
-/// How many teams of each kind a team has made, by its topic and for as long as it lasts.
-type Offspring = BTreeMap<(u64, &'static str), (Weak<Members>, u64)>;
-
 struct Inner {
     engines: Engines,
     world: Arc<Members>,
     solo: Arc<Members>,
     parent: OnceLock<Parent>,
-    offspring: Mutex<Offspring>,
     windows_created: AtomicU64,
     finalized: AtomicBool,
 }
@@ -64,7 +59,6 @@ impl Runtime {
             world,
             solo,
             parent: OnceLock::new(),
-            offspring: Mutex::default(),
             windows_created: AtomicU64::new(0),
             finalized: AtomicBool::new(false),
         })))
@@ -140,16 +134,6 @@ impl Runtime {
     /// The number by which messages name the next window.
     pub(crate) fn next_window_number(&self) -> u64 {
         self.0.windows_created.fetch_add(1, Ordering::Relaxed) + 1
-    }
-
-    /// The topic of the next team of a `kind` that only some of the ranks of `parent` may ask for.
-    pub(crate) fn next_topic_of_kind(&self, parent: &Arc<Members>, kind: &'static str) -> u64 {
-        let mut offspring = self.0.offspring.lock().unwrap_or_else(PoisonError::into_inner);
-        offspring.retain(|_, (parent, _)| parent.strong_count() > 0);
-        let key = (parent.topic, kind);
-        let (_, count) = offspring.entry(key).or_insert((Arc::downgrade(parent), 0));
-        *count += 1;
-        digest((key, *count))
     }
 
     pub(crate) fn world_members(&self) -> &Arc<Members> {

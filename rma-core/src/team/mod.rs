@@ -15,7 +15,7 @@ pub(crate) use collective::Collective;
 use crate::engine::{Engine, Scope};
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::Group;
-use crate::members::{Members, Nodes};
+use crate::members::{Makers, Members, Nodes};
 use crate::protocol::reduction;
 use crate::runtime::Runtime;
 
@@ -157,19 +157,19 @@ impl Team {
 
     /// The team of the ranks on this node. Collective over those ranks, though it waits for nobody.
     pub fn split_by_node(&self) -> Result<Self> {
-        Ok(self.derive_among(&self.nodes().local, "node")?.expect("this rank is on its node"))
+        Ok(self.derive_among(&self.nodes().local, Makers::Node)?.expect("this rank is on its node"))
     }
 
     /// The team of each node's lowest rank. Collective over those ranks, though it waits for nobody.
     /// The others get `None`, and need not call it.
     pub fn leaders(&self) -> Result<Option<Self>> {
-        self.derive_among(&self.nodes().leaders, "leaders")
+        self.derive_among(&self.nodes().leaders, Makers::Leaders)
     }
 
-    /// Only `ranks` need call it, since each `kind` of team is counted apart.
-    fn derive_among(&self, ranks: &Group, kind: &'static str) -> Result<Option<Self>> {
+    /// Only the `makers`, who are `ranks`, need call it.
+    fn derive_among(&self, ranks: &Group, makers: Makers) -> Result<Option<Self>> {
         let processes = ranks.members().filter_map(|rank| self.group().member(rank as usize));
-        let topic = self.runtime.next_topic_of_kind(&self.members, kind);
+        let topic = self.members.next_topic(makers);
         Ok(self.of_group(Group::from_members(processes)?, topic))
     }
 
@@ -187,7 +187,7 @@ impl Team {
 
     /// The topic of the next team or window.
     pub(crate) fn next_topic(&self) -> u64 {
-        self.members.next_topic()
+        self.members.next_topic(Makers::All)
     }
 
     pub(crate) fn collective(&self, what: &'static str) -> Collective<'_> {
