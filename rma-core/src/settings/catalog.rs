@@ -53,7 +53,7 @@ pub(super) static CATALOG: &[Setting] = catalog! {
     tuned_for: Optional("any", Name), LOCAL,
         "The fabric on which the tuning was measured";
     fabric: BACKEND, SHARED,
-        "The back end between nodes";
+        "The back end between nodes; TCP is a provider of ofi";
     ranks_per_node: auto(Count(1, u32::MAX as usize)), SHARED,
         "Treat each so many consecutive ranks as a node";
     stats: Switch, LOCAL,

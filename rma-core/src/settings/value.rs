@@ -41,8 +41,12 @@ impl<T: Copy + PartialEq> Kind for Choice<T> {
         let found = self.0.iter().find(|it| it.0.eq_ignore_ascii_case(text));
         found.map(|&(_, value)| value).ok_or_else(|| {
             let words: Vec<_> = self.0.iter().map(|&(word, _)| word).collect();
-            let nearest = nearest(text, &words);
-            format!("choose from {}; the nearest is {nearest}", words.join(", "))
+            let (choices, nearest) = (words.join(", "), nearest(text, &words));
+            // A word that is no slip of the finger, such as `tcp`, would be led astray.
+            match strsim::damerau_levenshtein(nearest, &text.to_lowercase()) <= nearest.len() / 2 {
+                true => format!("choose from {choices}; the nearest is {nearest}"),
+                false => format!("choose from {choices}"),
+            }
         })
     }
 
