@@ -1,7 +1,6 @@
 //! Walking a layout in packed order.
 
-use super::list::{Block, Items, Part, leading_run};
-use super::pattern::{Loop, Pattern};
+use super::pattern::{Block, Items, Loop, Part, Pattern, leading_run};
 use super::{Run, run};
 
 /// A place in a layout, which only moves forward.

@@ -1,16 +1,16 @@
 //! Which bytes of a buffer an operation touches, and in which order.
 
+mod builder;
 mod cursor;
-mod list;
 mod pattern;
 mod run;
 mod shape;
 
 use std::ops::Range;
 
+use builder::ListBuilder;
 pub use cursor::Cursor;
 pub(crate) use cursor::Leaf;
-use list::ListBuilder;
 use pattern::Pattern;
 pub use run::Run;
 pub use shape::Shape;

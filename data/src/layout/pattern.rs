@@ -3,8 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::list::{List, ListBuilder};
-use super::{Result, Run, checked, clamp, run, scale};
+use super::{Layout, LayoutError, Result, Run, checked, clamp, is_multiple, run, scale};
 
 /// Loops held without allocating. More wrap the pattern in a list of one part.
 const INLINE_LOOPS: usize = 3;
@@ -54,7 +53,7 @@ impl Pattern {
         Ok(pattern)
     }
 
-    pub fn from_list(list: List, size: usize, block_count: usize, span: Range<isize>) -> Self {
+    fn from_list(list: List, size: usize, block_count: usize, span: Range<isize>) -> Self {
         Self { list: Some(Arc::new(list)), block_count, span, ..Self::block(size) }
     }
 
@@ -147,37 +146,8 @@ impl Pattern {
         Ok(())
     }
 
-    /// The first `bytes` packed bytes: at each level, the whole copies or parts that fit.
-    pub fn prefix(&self, mut bytes: usize) -> Result<Self> {
-        if bytes == self.size {
-            return Ok(self.clone());
-        }
-        let mut prefix = ListBuilder::with_capacity(0);
-        let (mut pattern, mut base) = (self, 0isize);
-        loop {
-            base = base.wrapping_add(pattern.offset);
-            let mut copy_size = pattern.size;
-            for (level, outer) in pattern.loops().iter().enumerate().rev() {
-                copy_size /= outer.count;
-                let mut copies = pattern.inside(level, base);
-                copies.replicate(bytes / copy_size, outer.stride)?;
-                prefix.push(copies)?;
-                base = run::step(base, bytes / copy_size, outer.stride);
-                bytes %= copy_size;
-            }
-            let Some(list) = &pattern.list else {
-                prefix.push_block(base, bytes)?;
-                return prefix.finish();
-            };
-            match list.push_prefix(&mut prefix, base, bytes)? {
-                Some((part, rest)) => (pattern, bytes) = (part, rest),
-                None => return prefix.finish(),
-            }
-        }
-    }
-
     /// One copy of what loop `level` repeats, moved so that its offset is `offset`.
-    fn inside(&self, level: usize, offset: isize) -> Self {
+    pub fn inside(&self, level: usize, offset: isize) -> Self {
         let mut inner = self.clone();
         for &Loop { count, stride } in &self.loops()[level..] {
             let reach = run::step(0, count - 1, stride);
@@ -195,4 +165,116 @@ impl Pattern {
         self.offset = self.offset.wrapping_add(by);
         self
     }
+}
+
+#[derive(Debug)]
+pub(super) struct List {
+    pub items: Items,
+    /// The greatest common divisor of the blocks' lengths.
+    pub granule: usize,
+    /// The levels of lists in this one, itself included.
+    nesting: usize,
+}
+
+#[derive(Debug)]
+pub(super) enum Items {
+    /// At least two blocks, then an entry whose position is the list's size.
+    Blocks(Vec<Block>),
+    Parts(Vec<Part>),
+}
+
+/// A block, which ends at the next one's position.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Block {
+    pub offset: isize,
+    /// The packed bytes before it in its list.
+    pub position: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct Part {
+    pub pattern: Pattern,
+    /// The packed bytes before it in its list.
+    pub position: usize,
+}
+
+impl Part {
+    pub fn end(&self) -> usize {
+        self.position + self.pattern.size()
+    }
+}
+
+impl List {
+    /// The sequence of `patterns`, none of them empty, kept as they are.
+    #[cold]
+    pub fn of_parts(patterns: Vec<Pattern>) -> Result<Pattern> {
+        let mut summary = Summary::new();
+        let (mut block_count, mut nesting) = (0, 1);
+        let mut parts = Vec::with_capacity(patterns.len());
+        for pattern in patterns {
+            let position = summary.size;
+            summary.add(pattern.size(), pattern.span())?;
+            summary.granule = gcd(summary.granule, pattern.granule());
+            block_count += pattern.block_count();
+            nesting = nesting.max(pattern.list.as_ref().map_or(0, |list| list.nesting + 1));
+            parts.push(Part { pattern, position });
+        }
+        if nesting > Layout::MAX_NESTING {
+            return Err(LayoutError::TooDeep);
+        }
+        summary.finish(Items::Parts(parts), block_count, nesting)
+    }
+}
+
+/// The longest run of at most `max_count` blocks with which a list, closing entry included, begins.
+pub(super) fn leading_run(blocks: &[Block], max_count: usize) -> Run {
+    let len = blocks[1].position - blocks[0].position;
+    let stride = blocks[1].offset.wrapping_sub(blocks[0].offset);
+    let followers =
+        blocks.array_windows().take(max_count - 1).take_while(|[before, block, next]| {
+            next.position - block.position == len
+                && block.offset.wrapping_sub(before.offset) == stride
+        });
+    match followers.count() {
+        0 => Run::block(blocks[0].offset, len),
+        followers => Run { offset: blocks[0].offset, stride, len, count: followers + 1 },
+    }
+}
+
+/// What is known of a list as it grows.
+pub(super) struct Summary {
+    pub size: usize,
+    span: Range<isize>,
+    pub granule: usize,
+}
+
+impl Summary {
+    pub fn new() -> Self {
+        Self { size: 0, span: Range { start: isize::MAX, end: isize::MIN }, granule: 0 }
+    }
+
+    #[inline]
+    pub fn add(&mut self, size: usize, span: Range<isize>) -> Result<()> {
+        self.size = checked(self.size.checked_add(size))?;
+        self.span = run::hull(self.span.clone(), span);
+        Ok(())
+    }
+
+    pub fn finish(self, items: Items, block_count: usize, nesting: usize) -> Result<Pattern> {
+        checked(isize::try_from(self.size).ok())?;
+        checked(self.span.end.checked_sub(self.span.start))?;
+        let list = List { items, granule: self.granule, nesting };
+        Ok(Pattern::from_list(list, self.size, block_count, self.span))
+    }
+}
+
+#[inline]
+pub(super) fn gcd(mut divisor: usize, mut other: usize) -> usize {
+    if divisor == other || is_multiple(other, divisor) {
+        return divisor;
+    }
+    while other != 0 {
+        (divisor, other) = (other, divisor % other);
+    }
+    divisor
 }

@@ -2,9 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::endpoint::Endpoint;
 use super::pinned::Pinned;
-use crate::{Access, Atomic, Error, Event, Fabric, Local, Posted, Remote, Result, Work};
+use crate::{Atomic, Error, Event, Fabric, Local, Posted, Remote, Result, Work};
 
 /// No two bytes are equal, and adding `STEP` carries from the lowest to the next.
 const START: u64 = 0x0102_0304_0506_07f8;
@@ -19,10 +18,13 @@ pub enum AtomicResults {
     Wrong,
 }
 
-/// Adds to a word and then swaps it. Leaves this endpoint named as a peer.
-pub fn run(endpoint: &mut Endpoint, timeout: Duration) -> Result<AtomicResults> {
-    // The word, then a result buffer for each atomic.
-    let memory = Pinned::<[[u64; 4]; 3]>::new(endpoint.device(), Access::Remote)?;
+/// Adds to a word and then swaps it. Leaves this endpoint named as a peer. `memory`, which is
+/// open to peers, is for the word and then a result buffer for each atomic.
+pub fn run(
+    endpoint: &mut impl Fabric,
+    memory: Pinned<[[u64; 4]; 3]>,
+    timeout: Duration,
+) -> Result<AtomicResults> {
     let buffers = memory.as_ptr().cast::<[u64; 4]>();
     // SAFETY: the adapter has not been told of the memory yet.
     unsafe { (*buffers)[0] = START };
@@ -55,7 +57,7 @@ pub fn run(endpoint: &mut Endpoint, timeout: Duration) -> Result<AtomicResults> 
     })
 }
 
-fn wait(endpoint: &mut Endpoint, timeout: Duration) -> Result<()> {
+fn wait(endpoint: &mut impl Fabric, timeout: Duration) -> Result<()> {
     let (start, mut events) = (Instant::now(), Vec::new());
     loop {
         let late = start.elapsed() > timeout;

@@ -12,6 +12,7 @@ use super::chain::{self, Chain};
 use super::connection::{Connections, Link, Phase};
 use super::device::{self, Device, Registration};
 use super::mailbox;
+use super::pinned::Pinned;
 use super::request::{Completion, Request};
 use super::self_test::{self, AtomicResults};
 use super::send_queue::Slot;
@@ -100,7 +101,8 @@ impl Endpoint {
             device,
         };
         if endpoint.device.has_atomics() {
-            match self_test::run(&mut endpoint, options.peer_timeout)? {
+            let memory = Pinned::new(&endpoint.device, Access::Remote)?;
+            match self_test::run(&mut endpoint, memory, options.peer_timeout)? {
                 AtomicResults::HostOrder => {}
                 AtomicResults::Reversed => endpoint.reverses_atomics = true,
                 AtomicResults::Wrong => {
@@ -111,10 +113,6 @@ impl Endpoint {
             endpoint.connections.forget_names();
         }
         Ok(endpoint)
-    }
-
-    pub fn device(&self) -> &Device {
-        &self.device
     }
 
     /// Does everything that is due, and says whether there were completions.
