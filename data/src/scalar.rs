@@ -3,6 +3,7 @@
 use std::fmt;
 
 use bytemuck::{Pod, Zeroable};
+pub use num_complex::Complex;
 
 use crate::Element;
 
@@ -32,26 +33,6 @@ scalars! {
     f32 => F32, f64 => F64, LongDouble => LongDouble, F128 => F128,
     Complex<f32> => Complex32, Complex<f64> => Complex64,
     Complex<LongDouble> => ComplexLongDouble, Complex<F128> => Complex128,
-}
-
-/// A complex number, laid out as in C and Fortran.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Zeroable)]
-#[repr(C)]
-pub struct Complex<T> {
-    /// The real part.
-    pub re: T,
-    /// The imaginary part.
-    pub im: T,
-}
-
-// SAFETY: two fields of one `Pod` type under `repr(C)` leave no padding.
-unsafe impl<T: Pod> Pod for Complex<T> {}
-
-impl<T> Complex<T> {
-    /// `re + im·i`.
-    pub const fn new(re: T, im: T) -> Self {
-        Self { re, im }
-    }
 }
 
 // SAFETY: these match `kernel/wide.c`, where each touches only the 16 bytes behind its reference.
