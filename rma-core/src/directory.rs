@@ -4,7 +4,7 @@
 //! first, and processes of other jobs follow in the order met.
 
 use std::fmt::Display;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{Hash, Hasher};
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -19,11 +19,17 @@ use crate::error::{Error, ErrorKind, Result};
 /// The bootstrap key under which each rank leaves its card.
 pub(crate) const CARD_KEY: &str = "card";
 
-/// A hash that is the same in every process.
+/// A hash that is the same in every process, however it was built: SipHash-1-3 with a zero key.
 pub(crate) fn digest(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
+    let mut hasher = siphasher::sip::SipHasher13::new();
     value.hash(&mut hasher);
     hasher.finish()
+}
+
+/// `Hash` does not promise which bytes it feeds a hasher, so a change must fail here.
+#[test]
+fn digests_never_change() {
+    assert_eq!(digest((7_u64, "world", [1_u8, 2], Some(true))), 0xef1d_3fac_7aa4_0b52);
 }
 
 /// The name of one engine, the same everywhere.
