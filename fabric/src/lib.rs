@@ -11,6 +11,7 @@ mod select;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod survey;
+mod text;
 mod verbs;
 
 pub use closed::Closed;

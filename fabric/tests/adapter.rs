@@ -99,7 +99,8 @@ fn a_forked_child_leaves_its_parents_endpoints_working() {
     // Written while the child may still share the pages.
     window.set(&pattern(1, 9000));
     source.set(&pattern(2, 9000));
-    waitpid(Pid::from_raw(child), WaitOptions::empty()).unwrap();
+    let (_, status) = waitpid(Pid::from_raw(child), WaitOptions::empty()).unwrap().unwrap();
+    assert_eq!(status.exit_status(), Some(0));
     rig.post(0, 1, Work::Write(source.payload(), window.remote));
     rig.flush(0, 1, window);
     assert!(window.bytes() == pattern(2, 9000));

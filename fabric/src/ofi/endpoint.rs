@@ -9,13 +9,14 @@ use bytemuck::{bytes_of, pod_read_unaligned};
 
 use super::info::Info;
 use super::knock::{Attention, Knocker};
-use super::library::{Library, text};
+use super::library::Library;
 use super::liveness::{Beacon, Liveness, Pulse};
 use super::objects::{Objects, blame_pinning};
 use super::process::Snapshot;
 use super::provider::{ACCESS_ORDER, ATOMIC_ORDER, Class, Provider, WRITE_ORDER};
 use super::requests::{INLINE_SIZE, Purpose, Requests};
 use super::sys::*;
+use crate::text::text;
 use crate::*;
 
 /// The most transmits, and the most receives, that are outstanding at once.
@@ -138,7 +139,7 @@ impl Endpoint {
         let error = || {
             let mut action = format!("{} failed", self.limits.name);
             // Over sockets the provider's code is a stale `errno`.
-            if entry.prov_errno != 0 && self.limits.flush != Flush::Message {
+            if entry.prov_errno != 0 && self.objects.provider.class != Class::Tcp {
                 // SAFETY: `err_data` is valid until the queue is next read.
                 let detail = unsafe {
                     let (number, data) = (entry.prov_errno, entry.err_data);

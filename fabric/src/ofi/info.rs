@@ -1,12 +1,14 @@
 //! Asks libfabric what it has, and picks a provider and a device.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::{iter, ptr};
 
-use super::library::{Library, text};
+use super::host::{interface, ip_of, is_bridge};
+use super::library::Library;
 use super::provider::{Class, Provider};
 use super::sys::*;
+use crate::text::text;
 use crate::{Atomics, Device, Options, survey};
 
 /// One provider on one device: a single `fi_info` that the library allocated.
@@ -199,32 +201,4 @@ impl Info {
             && options.numa_node.is_some_and(|node| device.numa_node != Some(node));
         (loopback != options.one_machine, is_bridge(&device.name), version_6, far)
     }
-}
-
-/// # Safety
-/// `address` is null or a whole socket address.
-pub unsafe fn ip_of(address: *const libc::sockaddr) -> Option<IpAddr> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match i32::from(address.as_ref()?.sa_family) {
-            libc::AF_INET => {
-                let bits = (*address.cast::<libc::sockaddr_in>()).sin_addr.s_addr;
-                Some(Ipv4Addr::from(bits.to_ne_bytes()).into())
-            }
-            libc::AF_INET6 => {
-                let octets = (*address.cast::<libc::sockaddr_in6>()).sin6_addr.s6_addr;
-                Some(Ipv6Addr::from(octets).into())
-            }
-            _ => None,
-        }
-    }
-}
-
-/// Bridges mostly lead to containers, and have the same address on every host.
-pub fn is_bridge(name: &str) -> bool {
-    interface(name).join("bridge").exists()
-}
-
-fn interface(name: &str) -> PathBuf {
-    Path::new("/sys/class/net").join(name)
 }

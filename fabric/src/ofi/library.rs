@@ -1,11 +1,12 @@
 //! libfabric's few exported functions, found at run time.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{c_char, c_int};
 use std::sync::OnceLock;
 
 use libloading::os::unix::{self, RTLD_LOCAL, RTLD_NOW};
 
 use super::sys::fi_info;
+use crate::text::text;
 use crate::{Error, Result};
 
 const SONAME: &str = "libfabric.so.1";
@@ -111,16 +112,4 @@ impl Library {
     pub fn check(&self, action: &str, code: i32) -> Result<()> {
         if code == 0 { Ok(()) } else { Err(self.error(action, code)) }
     }
-}
-
-/// Copies a C string; null reads as empty.
-///
-/// # Safety
-/// `string` is null or terminated.
-pub unsafe fn text(string: *const c_char) -> String {
-    if string.is_null() {
-        return String::new();
-    }
-    // SAFETY: the caller's promise.
-    unsafe { CStr::from_ptr(string) }.to_string_lossy().into_owned()
 }

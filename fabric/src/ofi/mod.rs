@@ -1,6 +1,7 @@
 //! The libfabric back end: one reliable datagram endpoint, under manual progress.
 
 mod endpoint;
+mod host;
 mod info;
 mod knock;
 pub(crate) mod library;
@@ -32,7 +33,7 @@ pub(crate) fn open(options: &Options, class: Option<Class>) -> Result<Box<dyn Fa
         Some(class) => provider.class == class,
         None => provider.class != Class::OnRequest || provider_is_named(),
     };
-    open_in(library, options, wanted, watch::guess_ip)
+    open_in(library, options, wanted, host::guess_ip)
 }
 
 /// Opens the first of the `wanted` providers that has a suitable device. `guess_ip` says where

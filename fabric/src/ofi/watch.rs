@@ -14,8 +14,6 @@ use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SocketFlags, SocketType, sockopt};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::info::{ip_of, is_bridge};
-use super::library::text;
 use crate::Peer;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -96,25 +94,6 @@ impl Watch {
 fn coarse_time() -> Duration {
     let time = clock_gettime(ClockId::MonotonicCoarse);
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
-}
-
-/// The IPv4 address at which other hosts most likely reach this one.
-pub fn guess_ip() -> Option<IpAddr> {
-    const RUNNING: u32 = (libc::IFF_UP | libc::IFF_RUNNING) as u32;
-    let mut first = std::ptr::null_mut();
-    // SAFETY: the list is as getifaddrs(3) describes it, and is freed after its last use.
-    unsafe {
-        if libc::getifaddrs(&mut first) != 0 {
-            return None;
-        }
-        let addresses = std::iter::successors(first.as_ref(), |entry| entry.ifa_next.as_ref())
-            .filter(|entry| entry.ifa_flags & RUNNING == RUNNING)
-            .filter_map(|entry| Some((ip_of(entry.ifa_addr)?, text(entry.ifa_name))));
-        let best =
-            addresses.min_by_key(|(ip, name)| (ip.is_ipv6(), ip.is_loopback(), is_bridge(name)));
-        libc::freeifaddrs(first);
-        best.map(|(ip, _)| ip).filter(IpAddr::is_ipv4)
-    }
 }
 
 impl Watched {

@@ -9,6 +9,7 @@ use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, 
 
 use super::device::Device;
 use super::sys;
+use crate::text::text;
 
 pub struct Alarm {
     any: OwnedFd,
@@ -77,7 +78,7 @@ pub fn next_mishap(device: &Device) -> Option<Mishap> {
                 return None;
             }
             (library.ibv_ack_async_event)(&mut event);
-            sys::text((library.ibv_event_type_str)(event.event_type))
+            text((library.ibv_event_type_str)(event.event_type))
         };
         match event.event_type {
             sys::IBV_EVENT_QP_FATAL | sys::IBV_EVENT_QP_REQ_ERR | sys::IBV_EVENT_QP_ACCESS_ERR => {

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::sys::{self, Library, Owned};
+use crate::text::text;
 use crate::{Error, Options, Result, survey};
 
 /// Vendors whose verbs run on the host's CPU: Soft-RoCE (two codes) and Omni-Path.
@@ -62,7 +63,7 @@ pub fn list(library: &'static Library) -> Vec<(String, io::Result<Vec<Port>>)> {
         // SAFETY: the list holds `count` devices until it is freed, each with a terminated name.
         unsafe {
             let device = *devices.add(index);
-            let name = sys::text((*device).name.as_ptr());
+            let name = text((*device).name.as_ptr());
             (name.clone(), Adapter::open(library, device, name).and_then(Adapter::ports))
         }
     });
@@ -120,7 +121,7 @@ impl Adapter {
     ) -> io::Result<Self> {
         // SAFETY: promised by the caller.
         let (transport, path) =
-            unsafe { ((*device).transport_type, sys::text((*device).ibdev_path.as_ptr())) };
+            unsafe { ((*device).transport_type, text((*device).ibdev_path.as_ptr())) };
         if transport != sys::IBV_TRANSPORT_IB {
             return Err(io::Error::other("it speaks neither InfiniBand nor RoCE"));
         }

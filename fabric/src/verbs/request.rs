@@ -6,6 +6,7 @@ use std::{io, ptr};
 use super::device::{Device, QueuePair};
 use super::sys;
 use crate::Peer;
+use crate::text::text;
 
 /// What a completion is about. A failed one says nothing else, so all of it is in the `wr_id`.
 #[derive(Clone, Copy)]
@@ -146,7 +147,7 @@ impl Completion {
     #[cold]
     pub fn cause(&self, device: &Device) -> String {
         // SAFETY: the library returns a static string for every value.
-        let status = unsafe { sys::text((device.library.ibv_wc_status_str)(self.status)) };
+        let status = unsafe { text((device.library.ibv_wc_status_str)(self.status)) };
         let meaning = match self.status {
             sys::IBV_WC_RETRY_EXC_ERR => ": the peer has ended or cannot be reached",
             sys::IBV_WC_REM_ACCESS_ERR => ": the key is stale or the range is outside its region",

@@ -5,9 +5,9 @@ use std::ptr::null_mut;
 
 use super::provider::Provider;
 use crate::Atomics;
-use crate::ofi::library::text;
 use crate::ofi::sys::*;
 use crate::sim::world::Handle;
+use crate::text::text;
 
 /// An `fi_info` with the attributes that it points to.
 #[repr(C)]

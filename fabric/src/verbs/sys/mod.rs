@@ -7,7 +7,7 @@ mod functions;
 #[allow(dead_code, nonstandard_style, clippy::all, clippy::undocumented_unsafe_blocks)]
 mod generated;
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::c_int;
 use std::io;
 use std::ptr::NonNull;
 use std::sync::LazyLock;
@@ -88,13 +88,4 @@ pub fn check(status: c_int) -> io::Result<()> {
         -1 => Err(io::Error::last_os_error()),
         _ => Err(io::Error::from_raw_os_error(status.abs())),
     }
-}
-
-/// Copies a string of the library.
-///
-/// # Safety
-/// `string` ends in a zero byte.
-pub unsafe fn text(string: *const c_char) -> String {
-    // SAFETY: promised by the caller.
-    unsafe { CStr::from_ptr(string) }.to_string_lossy().into_owned()
 }
