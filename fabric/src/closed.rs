@@ -28,7 +28,7 @@ impl Fabric for Closed {
         Err(self.cause.clone())
     }
 
-    fn deregister(&mut self, _: Region) {}
+    unsafe fn deregister(&mut self, _: Region) {}
 
     unsafe fn post(&mut self, _: Peer, _: Work<'_>, _: u64, _: bool) -> Result<Posted> {
         Err(self.cause.clone())

@@ -6,6 +6,9 @@ use std::time::Duration;
 /// The most bytes in a [`Fabric::address`].
 pub const MAX_ADDRESS: usize = 200;
 
+/// The bytes in the buffer of a [`Work::Atomic`].
+pub(crate) const ATOMIC_BUFFER: usize = 32;
+
 /// One reliable, connectionless endpoint with its domain and completion queue.
 ///
 /// The caller serialises every call, and no call waits for a peer. Dropping the
@@ -26,7 +29,10 @@ pub trait Fabric: Send {
     /// application chooses keys; its low bits are unique among live regions.
     ///
     /// # Safety
-    /// The memory stays mapped until [`deregister`](Self::deregister) or drop.
+    /// The memory stays mapped until [`deregister`](Self::deregister) or drop, and is writable
+    /// unless `access` is [`Access::Source`]. Under [`Access::Remote`] peers may read and write it
+    /// at any moment until then, so no Rust reference may cover bytes that they could be changing,
+    /// nor a mutable one bytes that they could be reading.
     unsafe fn register(
         &mut self,
         base: *mut u8,
@@ -35,15 +41,21 @@ pub trait Fabric: Send {
         key: u64,
     ) -> Result<Region>;
 
-    /// Ends a registration. No local work that uses it may be outstanding.
-    fn deregister(&mut self, region: Region);
+    /// Ends a registration, and with it the region's descriptor and key.
+    ///
+    /// # Safety
+    /// `region` is as this endpoint's [`register`](Self::register) returned it, and has not been
+    /// ended before. No outstanding work or receive uses its descriptor.
+    unsafe fn deregister(&mut self, region: Region);
 
     /// Starts `work`. Once accepted it yields exactly one [`Event::Done`] or [`Event::Failed`]
     /// with `token`, in any order. With `more`, the back end may hold it back, to ring one
     /// doorbell for a chain, until the next post without `more` or the next `poll`.
     ///
     /// # Safety
-    /// Every [`Local`] in `work` stays valid and untouched until that event.
+    /// Every [`Local`] in `work` stays valid and untouched until that event, or drop. Its
+    /// descriptor, if any, is that of a region of this endpoint which encloses it, allows the
+    /// access and lasts as long. An atomic's buffer is writable in all of its 32 bytes.
     unsafe fn post(&mut self, peer: Peer, work: Work<'_>, token: u64, more: bool)
     -> Result<Posted>;
 
@@ -60,6 +72,7 @@ pub trait Fabric: Send {
     ///
     /// # Safety
     /// `buffer` stays valid and untouched until [`Event::Received`] returns `token`, or drop.
+    /// Its descriptor is as for [`post`](Self::post).
     unsafe fn post_receive(&mut self, buffer: Local, token: u64) -> Result<()>;
 
     /// Starts held-back work, drives the transport and appends what has finished to `events`.
@@ -140,6 +153,7 @@ pub enum Work<'a> {
     Read(Local, Remote),
     /// Updates an aligned 64-bit word and stores its old value, in host byte order, in the first
     /// 8 bytes of an aligned 32-byte buffer, whose rest is the back end's scratch space.
+    /// Any shorter or unaligned buffer is refused.
     Atomic(Atomic, Local, Remote),
 }
 

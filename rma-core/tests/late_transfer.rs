@@ -41,8 +41,9 @@ impl Fabric for Interruptible {
         unsafe { self.fabric.register(base, len, access, key) }
     }
 
-    fn deregister(&mut self, region: Region) {
-        self.fabric.deregister(region);
+    unsafe fn deregister(&mut self, region: Region) {
+        // SAFETY: the caller's obligation is passed on.
+        unsafe { self.fabric.deregister(region) };
     }
 
     unsafe fn post(

@@ -221,7 +221,7 @@ impl Fabric for Endpoint {
         unsafe { self.objects.register(base, len, access, key) }
     }
 
-    fn deregister(&mut self, region: Region) {
+    unsafe fn deregister(&mut self, region: Region) {
         self.objects.deregister(region);
     }
 

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr::{self, NonNull};
 
 use super::sys::*;
-use crate::{Atomic, Local, Payload, Peer, Work};
+use crate::{ATOMIC_BUFFER, Atomic, Local, Payload, Peer, Work};
 
 /// The bytes that a request can carry itself.
 ///
@@ -135,7 +135,7 @@ impl Requests {
         work: Work<'_>,
     ) -> isize {
         // SAFETY: `request` is ours to fill and does not move. The buffers are valid by the
-        // caller's promise, an atomic's with 32 aligned bytes.
+        // caller's promise, and an atomic's is checked for length and alignment.
         unsafe {
             let stage = |payload| match payload {
                 Payload::Buffer(local) => local,
@@ -150,6 +150,11 @@ impl Requests {
                 Work::Send(payload) => (stage(payload), Default::default()),
                 Work::Write(payload, remote) => (stage(payload), remote),
                 Work::Read(local, remote) => (local, remote),
+                Work::Atomic(_, Local { base, len, .. }, _)
+                    if len < ATOMIC_BUFFER || !base.cast::<u64>().is_aligned() =>
+                {
+                    return -libc::EINVAL as isize;
+                }
                 // Atomics count elements, not bytes.
                 Work::Atomic(_, local, remote) => (Local { len: 1, ..local }, remote),
             };

@@ -199,6 +199,21 @@ pub fn atomics_count_every_origin(open: Open<'_>) {
     assert_eq!(word.word(), big - 1);
 }
 
+pub fn an_atomic_with_a_short_buffer_is_refused(open: Open<'_>) {
+    let mut rig =
+        Rig::new(&|options| open(&Options { software_atomics: true, ..options.clone() }), 2);
+    let (word, buffer) = (rig.memory(1, 8, Access::Remote), rig.memory(0, 32, Access::Local));
+    let work = Work::Atomic(Atomic::Add(1), buffer.part(0, 8).local, word.remote);
+    let (peer, mut events) = (rig.peer(0, 1), Vec::new());
+    let fabric = &mut rig.node(0).fabric;
+    // SAFETY: the rig keeps all 32 bytes.
+    if unsafe { fabric.post(peer, work, 1, false) }.is_ok() {
+        fabric.poll(&mut events).unwrap();
+        assert!(matches!(events[..], [Event::Failed(1, _)]), "{events:?}");
+    }
+    assert_eq!(buffer.bytes(), [0; 32]);
+}
+
 pub fn regions_come_and_go(open: Open<'_>) {
     let mut rig = Rig::new(open, 2);
     let sink = rig.memory(0, 64, Access::Local);
@@ -207,7 +222,8 @@ pub fn regions_come_and_go(open: Open<'_>) {
         rig.post(0, 1, Work::Read(sink.local, window.set(&pattern(round, 64)).remote));
         rig.settle();
         assert_eq!(sink.bytes(), pattern(round, 64));
-        rig.node(1).fabric.deregister(region);
+        // SAFETY: the region is that node's, which has posted nothing.
+        unsafe { rig.node(1).fabric.deregister(region) };
     }
 }
 
@@ -215,7 +231,8 @@ pub fn a_closed_region_cannot_be_read(open: Open<'_>) {
     let mut rig = Rig::new(open, 2);
     let (window, region) = rig.region(1, 64, Access::Remote);
     window.set(&pattern(0, 64));
-    rig.node(1).fabric.deregister(region);
+    // SAFETY: the region is that node's, which has posted nothing.
+    unsafe { rig.node(1).fabric.deregister(region) };
     let sink = rig.memory(0, 64, Access::Local);
     let token = rig.post(0, 1, Work::Read(sink.local, window.remote));
     rig.until("failure", |rig| rig.is_finished(token));

@@ -147,7 +147,8 @@ fn a_region_must_outlast_its_work() {
         let (sink, region) = rig.region(0, 8, Access::Local);
         let window = rig.memory(1, 8, Access::Remote);
         rig.post(0, 1, Work::Read(sink.local, window.remote));
-        rig.node(0).fabric.deregister(region);
+        // SAFETY: this is the breach under test, and the simulator only looks descriptors up.
+        unsafe { rig.node(0).fabric.deregister(region) };
         rig.settle();
         complains(network, "before its work completed")
     });

@@ -72,6 +72,7 @@ suite!(
     long_chains_complete,
     writes_keep_the_order_they_promise,
     atomics_count_every_origin,
+    an_atomic_with_a_short_buffer_is_refused,
     regions_come_and_go,
     a_closed_region_cannot_be_read(breaches: 1),
     a_sleeper_rests_and_is_woken,

@@ -170,7 +170,9 @@ impl Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         if let Some(region) = self.region.take() {
-            self.endpoint.fabric().deregister(region);
+            // SAFETY: the region is this fabric's, or else that is `Closed` and ignores it.
+            // Whoever posts work with its descriptor keeps the registration until the work ends.
+            unsafe { self.endpoint.fabric().deregister(region) };
         }
         self.endpoint.books.lock().keys.free(self.index);
     }

@@ -246,7 +246,7 @@ impl Fabric for Endpoint {
         Ok(Region { handle: self.regions.insert(registration), descriptor, remote })
     }
 
-    fn deregister(&mut self, region: Region) {
+    unsafe fn deregister(&mut self, region: Region) {
         self.regions.remove(region.handle);
     }
 

@@ -6,7 +6,9 @@ use crate::verbs::connection::{Link, Phase};
 use crate::verbs::device::Device;
 use crate::verbs::request::Request;
 use crate::verbs::send_queue::Slot;
-use crate::{Atomics, Error, Limits, Local, Payload, Peer, Posted, Remote, Result, Work};
+use crate::{
+    ATOMIC_BUFFER, Atomics, Error, Limits, Local, Payload, Peer, Posted, Remote, Result, Work,
+};
 
 impl Endpoint {
     /// Whether the adapter would take `work`. Anything else would break the connection.
@@ -25,7 +27,7 @@ impl Endpoint {
             Work::Atomic(_, local, remote) => {
                 limits.atomics != Atomics::Absent
                     && local.descriptor.is_some()
-                    && local.len >= 8
+                    && local.len >= ATOMIC_BUFFER
                     && (local.base as u64 | remote.address).is_multiple_of(8)
             }
         }
@@ -100,7 +102,7 @@ impl Endpoint {
             return Err(Error::Transport(format!(
                 "{device} cannot do {work:?}: it takes 1 to {inline_size} bytes inline, \
                  {MESSAGE_SIZE} in a message and {transfer_size} in a transfer, from registered \
-                 buffers; atomics ({atomics:?}) must be aligned to 8 bytes"
+                 buffers; atomics ({atomics:?}) need {ATOMIC_BUFFER}, aligned to 8"
             )));
         }
         self.start_held();
