@@ -300,6 +300,9 @@ impl Fabric for Endpoint {
                 code => return Err(self.objects.library.error("fi_cq_read", code)),
             }
             self.look_at_watch();
+            if let Some(mishaps) = &mut self.objects.mishaps {
+                mishaps.look(&self.objects.library)?;
+            }
             if self.attention.as_mut().is_some_and(|it| it.is_wanted(self.liveness.door())) {
                 events.push(Event::Serving);
             }

@@ -6,6 +6,7 @@ mod info;
 mod knock;
 pub(crate) mod library;
 mod liveness;
+mod mishaps;
 mod objects;
 mod process;
 pub(crate) mod provider;

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::info::Info;
 use super::library::{Library, version};
+use super::mishaps::Mishaps;
 use super::provider::{Class, Provider};
 use super::sys::*;
 use crate::random::random;
@@ -20,6 +21,7 @@ pub struct Objects {
     pub endpoint: Owned<fid_ep>,
     addresses: Owned<fid_av>,
     pub queue: Owned<fid_cq>,
+    pub mishaps: Option<Mishaps>,
     wait_set: Option<Owned<fid_wait>>,
     domain: Owned<fid_domain>,
     fabric: Owned<fid_fabric>,
@@ -94,6 +96,8 @@ impl Objects {
             let addresses =
                 Owned::open(|new| call!(domain.get(), ops => av_open(&mut table, new, null_mut())))
                     .map_err(|code| failed("fi_av_open", code))?;
+            let mishaps = provider.needs_event_queue.then(|| Mishaps::open(&fabric));
+            let mishaps = mishaps.transpose().map_err(|code| failed("fi_eq_open", code))?;
             let endpoint = Owned::open(
                 |new| call!(domain.get(), ops => endpoint(info.raw(), new, null_mut())),
             )
@@ -101,12 +105,16 @@ impl Objects {
             let fid = endpoint.fid();
             check("fi_ep_bind", call!(fid, ops => bind(addresses.fid(), 0)))?;
             check("fi_ep_bind", call!(fid, ops => bind(queue.fid(), FI_TRANSMIT | FI_RECV)))?;
+            if let Some(mishaps) = &mishaps {
+                check("fi_ep_bind", call!(fid, ops => bind(mishaps.queue.fid(), 0)))?;
+            }
             check("fi_enable", call!(fid, ops => control(FI_ENABLE as i32, null_mut())))?;
             Ok(Self {
                 regions: HashMap::new(),
                 endpoint,
                 addresses,
                 queue,
+                mishaps,
                 wait_set,
                 domain,
                 fabric,

@@ -52,6 +52,8 @@ pub struct Provider {
     pub takes_job_key: bool,
     /// Whether work for a dead peer may never fail.
     pub retries_for_ever: bool,
+    /// Whether it aborts the process over an error that it has no event queue for.
+    pub needs_event_queue: bool,
 }
 
 /// What the manual pages promise of any provider.
@@ -69,6 +71,7 @@ const PORTABLE: Provider = Provider {
     registration_flags: 0,
     takes_job_key: false,
     retries_for_ever: true,
+    needs_event_queue: false,
 };
 
 const NATIVE: Provider = Provider { class: Class::Native, ..PORTABLE };
@@ -127,6 +130,7 @@ pub const PROVIDERS: &[Provider] = &[
         pins_memory: true,
         message_size: 8 << 10,
         retries_for_ever: false,
+        needs_event_queue: true,
         ..NATIVE
     },
     Provider { name: c"opx", order: ATOMIC_ORDER, message_size: 8 << 10, ..NATIVE },

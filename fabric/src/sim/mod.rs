@@ -93,6 +93,15 @@ impl Network {
         self.with_site(|site| site.pinning_limit = bytes);
     }
 
+    /// Takes away, or gives back, the memory from which an endpoint's library makes queue pairs or,
+    /// on efa, its records of incoming work.
+    pub fn exhaust(&self, address: &[u8], is_exhausted: bool) {
+        self.with_site(|site| {
+            let station = site.find(address);
+            site[station].is_exhausted = is_exhausted;
+        });
+    }
+
     fn with_site<T>(&self, run: impl FnOnce(&mut Site) -> T) -> T {
         match &self.0 {
             Library::Ofi(world) => world.with_site(run),

@@ -61,6 +61,8 @@ pub struct Station {
     /// Rung whenever a link goes down, and by the device when it has something to show.
     pub bell: Bell,
     pub counts: Counts,
+    /// Whether the library has no memory left for objects of its own.
+    pub is_exhausted: bool,
     dead: bool,
 }
 

@@ -7,6 +7,7 @@ mod cases;
 mod hostility;
 mod intruders;
 mod mlx5;
+mod providers;
 mod rig;
 
 use rma_fabric::sim::{Network, Profile};

@@ -2,7 +2,6 @@
 
 pub type fid_pep = libc::c_void;
 pub type fid_stx = libc::c_void;
-pub type fid_eq = libc::c_void;
 pub type fid_cntr = libc::c_void;
 pub type fid_poll = libc::c_void;
 pub type fid_mc = libc::c_void;
@@ -10,17 +9,14 @@ pub type fid_av_set = libc::c_void;
 pub type fi_ops_ep = libc::c_void;
 pub type fi_ops_tagged = libc::c_void;
 pub type fi_ops_collective = libc::c_void;
-pub type fi_ops_eq = libc::c_void;
 pub type fi_ops_cntr = libc::c_void;
 pub type fi_ops_poll = libc::c_void;
-pub type fi_eq_attr = libc::c_void;
 pub type fi_cntr_attr = libc::c_void;
 pub type fi_poll_attr = libc::c_void;
 pub type fi_av_set_attr = libc::c_void;
 pub type fi_collective_attr = libc::c_void;
 pub type fi_mr_attr = libc::c_void;
 pub type fi_device_attr = libc::c_void;
-pub type fi_eq_err_entry = libc::c_void;
 pub use libc::iovec;
 
 pub const FI_EAGAIN: i32 = 11;
@@ -362,6 +358,42 @@ pub struct fi_ops_wait {
 pub struct fid_wait {
     pub fid: fid,
     pub ops: *mut fi_ops_wait,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct fi_eq_attr {
+    pub size: usize,
+    pub flags: u64,
+    pub wait_obj: fi_wait_obj,
+    pub signaling_vector: libc::c_int,
+    pub wait_set: *mut fid_wait,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct fi_eq_err_entry {
+    pub fid: fid_t,
+    pub context: *mut libc::c_void,
+    pub data: u64,
+    pub err: libc::c_int,
+    pub prov_errno: libc::c_int,
+    pub err_data: *mut libc::c_void,
+    pub err_data_size: usize,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct fi_ops_eq {
+    pub size: usize,
+    pub read: ::core::option::Option<unsafe extern "C" fn(eq: *mut fid_eq, event: *mut u32, buf: *mut libc::c_void, len: usize, flags: u64) -> isize>,
+    pub readerr: ::core::option::Option<unsafe extern "C" fn(eq: *mut fid_eq, buf: *mut fi_eq_err_entry, flags: u64) -> isize>,
+    pub write: ::core::option::Option<unsafe extern "C" fn(eq: *mut fid_eq, event: u32, buf: *const libc::c_void, len: usize, flags: u64) -> isize>,
+    pub sread: ::core::option::Option<unsafe extern "C" fn(eq: *mut fid_eq, event: *mut u32, buf: *mut libc::c_void, len: usize, timeout: libc::c_int, flags: u64) -> isize>,
+    pub strerror: ::core::option::Option<unsafe extern "C" fn(eq: *mut fid_eq, prov_errno: libc::c_int, err_data: *const libc::c_void, buf: *mut libc::c_char, len: usize) -> *const libc::c_char>,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct fid_eq {
+    pub fid: fid,
+    pub ops: *mut fi_ops_eq,
 }
 pub const FI_CQ_FORMAT_UNSPEC: fi_cq_format = 0;
 pub const FI_CQ_FORMAT_CONTEXT: fi_cq_format = 1;

@@ -30,7 +30,7 @@ macro_rules! default_to_zero {
         }
     )*};
 }
-default_to_zero!(fi_av_attr, fi_cq_attr, fi_cq_err_entry);
+default_to_zero!(fi_av_attr, fi_cq_attr, fi_cq_err_entry, fi_eq_attr, fi_eq_err_entry);
 
 /// A libfabric object, which starts with a [`fid`] and is closed on drop.
 pub struct Owned<T>(Option<NonNull<T>>);

@@ -234,6 +234,21 @@ pub unsafe extern "C" fn read_error(
     }
 }
 
+pub unsafe extern "C" fn read_event(
+    queue: *mut fid_eq,
+    entry: *mut fi_eq_err_entry,
+    _flags: u64,
+) -> isize {
+    // SAFETY: the queue is open and `entry` writable.
+    unsafe {
+        let code =
+            handle(queue).enter(|provider, _, me| provider.endpoints[me].events.as_mut()?.pop());
+        let Some(err) = code else { return -FI_EAGAIN as isize };
+        entry.write(fi_eq_err_entry { err, ..Default::default() });
+        size_of::<fi_eq_err_entry>() as isize
+    }
+}
+
 pub unsafe extern "C" fn describe_error(
     _: *mut fid_cq,
     _code: c_int,

@@ -15,6 +15,7 @@ pub enum Class {
     Fabric,
     Domain,
     Queue,
+    Events,
     Addresses,
     Endpoint,
     Region,
@@ -33,10 +34,12 @@ pub struct Endpoint {
     /// Cut down to what was agreed, once the domain is open.
     pub manners: Manners,
     /// How many objects of each class are open.
-    pub open: [usize; 6],
+    pub open: [usize; 7],
     pub addresses_are_bound: bool,
     /// For both transmits and receives.
     pub queue_is_bound: bool,
+    /// The codes in the event queue, once one is bound.
+    pub events: Option<Vec<i32>>,
     pub enabled: bool,
     pub job_key: Option<Vec<u8>>,
     pub addresses: Vec<StationId>,
@@ -62,9 +65,10 @@ impl Endpoint {
     pub fn new(manners: Manners) -> Self {
         Self {
             manners,
-            open: [0; 6],
+            open: [0; 7],
             addresses_are_bound: false,
             queue_is_bound: false,
+            events: None,
             enabled: false,
             job_key: None,
             addresses: Vec::new(),
@@ -94,6 +98,15 @@ impl Endpoint {
             self.error = Some((0, FI_EOVERRUN as i32));
         }
         self.wake(site, me);
+    }
+
+    /// Reports that a packet of the provider's own has failed.
+    pub fn fail_internally(&mut self, site: &mut Site, me: StationId, code: i32) {
+        match &mut self.events {
+            Some(events) => events.push(code),
+            None if self.manners.reports_events => site.violation(me, "no event queue, so abort"),
+            None => {}
+        }
     }
 
     /// The context and length of any completion. Results reach their buffers only now.

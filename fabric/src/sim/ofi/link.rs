@@ -113,6 +113,7 @@ impl Turn<'_> {
         for mut work in std::mem::take(&mut self.link.queue) {
             if work.ticket.is_some() {
                 arrives &= work.fetches() || !self.manners.connects;
+                self.endpoints[self.origin].fail_internally(self.site, self.origin, code);
                 let is_silent = work.level == FI_INJECT_COMPLETE && self.site.dice.bool();
                 self.complete(&mut work, if is_silent { Ok(Vec::new()) } else { Err(code) });
             } else if arrives {

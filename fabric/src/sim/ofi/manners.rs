@@ -46,6 +46,8 @@ pub struct Manners {
     pub defers_receives: bool,
     /// Whether its wait descriptor fires whenever a poll is needed.
     pub wakes: bool,
+    /// Whether it sends packets of its own, and aborts if one fails with no event queue bound.
+    pub reports_events: bool,
 }
 
 const SOFTWARE: Manners = Manners {
@@ -66,6 +68,7 @@ const SOFTWARE: Manners = Manners {
     honours_delivery: true,
     defers_receives: false,
     wakes: false,
+    reports_events: false,
 };
 
 const PSM2: Manners = Manners {
@@ -116,6 +119,7 @@ pub fn of(profile: Profile) -> Option<Manners> {
             optional_mr_mode: FI_MR_LOCAL,
             key_size: 4,
             pins_memory: true,
+            reports_events: true,
             order: ATOMIC_ORDER | FI_ORDER_SAS,
             order_sizes: [0; 3],
             ..SOFTWARE

@@ -19,6 +19,7 @@ pub union Face {
     pub endpoint: fid_ep,
     pub addresses: fid_av,
     pub queue: fid_cq,
+    pub events: fid_eq,
     pub region: fid_mr,
 }
 

@@ -132,6 +132,9 @@ impl Provider {
     pub fn drive(&mut self, site: &mut Site, me: StationId) {
         let endpoint = &mut self.endpoints[me];
         endpoint.restless = false;
+        if site[me].is_exhausted && !endpoint.incoming.is_empty() {
+            endpoint.fail_internally(site, me, libc::ENOBUFS);
+        }
         endpoint.sulks = endpoint.sulks.saturating_sub(1);
         let outgoing = endpoint.outgoing.iter().map(|&target| (me, target));
         let incoming = endpoint.incoming.iter().map(|&origin| (origin, me));

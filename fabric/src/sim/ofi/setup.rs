@@ -40,8 +40,11 @@ unsafe fn create<T>(handle: Handle<Provider>, class: Class, out: *mut *mut T) ->
     face.fid.ops = table!(fi_ops { close: close, bind: bind, control: control });
     match class {
         Class::Fabric => {
-            face.fabric.ops =
-                table!(fi_ops_fabric { domain: open_domain, trywait: calls::try_wait });
+            face.fabric.ops = table!(fi_ops_fabric {
+                domain: open_domain,
+                eq_open: open_events,
+                trywait: calls::try_wait
+            });
         }
         Class::Domain => {
             face.domain.mr = table!(fi_ops_mr { reg: register });
@@ -58,6 +61,7 @@ unsafe fn create<T>(handle: Handle<Provider>, class: Class, out: *mut *mut T) ->
                 strerror: calls::describe_error,
             });
         }
+        Class::Events => face.events.ops = table!(fi_ops_eq { readerr: calls::read_event }),
         Class::Addresses => face.addresses.ops = table!(fi_ops_av { insert: insert }),
         Class::Endpoint => {
             face.endpoint.cm = table!(fi_ops_cm { getname: name });
@@ -137,6 +141,22 @@ unsafe extern "C" fn open_queue(
             return -FI_ENOSYS;
         }
         create_in(domain, Class::Queue, out);
+    }
+    0
+}
+
+unsafe extern "C" fn open_events(
+    fabric: *mut fid_fabric,
+    _: *mut fi_eq_attr,
+    out: *mut *mut fid_eq,
+    _: *mut c_void,
+) -> c_int {
+    // SAFETY: the fabric is open and `out` writable.
+    unsafe {
+        if !handle(fabric).enter(|provider, _, _| provider.manners.reports_events) {
+            return -FI_ENOSYS;
+        }
+        create_in(fabric, Class::Events, out);
     }
     0
 }
@@ -268,6 +288,9 @@ unsafe extern "C" fn bind(object: *mut fid, other: *mut fid, flags: u64) -> c_in
             (Class::Endpoint, Class::Queue) if !endpoint.enabled => {
                 endpoint.queue_is_bound = flags == FI_TRANSMIT | FI_RECV;
             }
+            (Class::Endpoint, Class::Events) if !endpoint.enabled => {
+                endpoint.events = Some(Vec::new())
+            }
             (Class::Region, Class::Endpoint) if endpoint.manners.mr_mode & FI_MR_ENDPOINT != 0 => {
                 object.registration.is_bound = true;
             }
@@ -316,9 +339,9 @@ unsafe extern "C" fn close(object: *mut fid) -> c_int {
         let endpoint = &mut provider.endpoints[me];
         let is_open = |class: Class| endpoint.open[class as usize] > 0;
         let users: &[Class] = match class {
-            Class::Fabric => &[Class::Domain],
+            Class::Fabric => &[Class::Domain, Class::Events],
             Class::Domain => &[Class::Queue, Class::Addresses, Class::Endpoint, Class::Region],
-            Class::Queue | Class::Addresses => &[Class::Endpoint],
+            Class::Queue | Class::Events | Class::Addresses => &[Class::Endpoint],
             Class::Endpoint | Class::Region => &[],
         };
         if let Some(user) = users.iter().find(|&&user| is_open(user)) {
