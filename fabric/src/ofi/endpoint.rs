@@ -203,7 +203,7 @@ impl Fabric for Endpoint {
         let peer = Peer(self.contacts.len() as u32);
         self.contacts.push(Contact {
             address: inserted,
-            pulse: Pulse::new(pod_read_unaligned(beacon)),
+            pulse: Pulse::new(pod_read_unaligned(beacon), self.objects.provider.aborts_connecting),
             knocker: Knocker::default(),
         });
         self.peers.insert(address.into(), peer);
@@ -227,7 +227,7 @@ impl Fabric for Endpoint {
 
     // `FI_MORE` would oblige us to post again, which a mere poll cannot do, so `more` is unused.
     unsafe fn post(&mut self, peer: Peer, work: Work<'_>, token: u64, _: bool) -> Result<Posted> {
-        let contact = &self.contacts[peer.0 as usize];
+        let contact = &mut self.contacts[peer.0 as usize];
         let code = match work {
             _ if contact.pulse.is_lost => -libc::EHOSTUNREACH,
             Work::Atomic(..) if self.limits.atomics == Atomics::Absent => -libc::EOPNOTSUPP,
@@ -240,6 +240,7 @@ impl Fabric for Endpoint {
         if code != 0 {
             return Ok(self.not_posted(code, token));
         }
+        contact.pulse.is_hazardous = false;
         if self.attention.is_some() {
             match work {
                 Work::Send(_) => {}

@@ -1,9 +1,9 @@
 //! Finding out whether a peer still exists, with no help from its process.
 //!
-//! efa and cxi fail a read from a dead peer. Providers over IP retry a lost connection for ever,
-//! so there the peer's kernel is asked instead. Omni-Path's providers retry for ever too and have
+//! cxi fails a read from a dead peer. Providers over IP retry a lost connection for ever, so there
+//! the peer's kernel is asked instead. efa and Omni-Path's providers may wait for ever too and have
 //! no IP address, so we guess one; since the guess may be wrong, the kernel is asked only about a
-//! peer that has long left a read unanswered.
+//! peer that has long been silent.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ptr::NonNull;
@@ -21,6 +21,9 @@ const LANDING: usize = 1;
 const DOOR: usize = 2;
 const WORD: usize = size_of::<u64>();
 
+/// Probes that are further apart than this belong to different waits.
+const PAUSE: Duration = Duration::from_secs(3);
+
 /// How peers can check on an endpoint. It ends the endpoint's address.
 #[repr(C, packed)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -36,15 +39,26 @@ pub struct Beacon {
 /// What is known of one peer.
 pub struct Pulse {
     beacon: Beacon,
-    /// Since when a read has been refused or under way.
+    /// Since when a read has been withheld, refused or under way.
     silent_since: Option<Instant>,
+    last_probe: Instant,
+    /// Whether posting work could block and then abort the process, were the peer dead.
+    pub is_hazardous: bool,
     is_reading: bool,
     pub is_lost: bool,
 }
 
 impl Pulse {
-    pub fn new(beacon: Beacon) -> Self {
-        Self { beacon, silent_since: None, is_reading: false, is_lost: false }
+    pub fn new(beacon: Beacon, is_hazardous: bool) -> Self {
+        let last_probe = Instant::now();
+        Self {
+            beacon,
+            silent_since: None,
+            last_probe,
+            is_hazardous,
+            is_reading: false,
+            is_lost: false,
+        }
     }
 
     /// Where to knock.
@@ -113,10 +127,18 @@ impl Liveness {
     /// Its buffer lives as long as `self`.
     pub fn probe(&mut self, peer: Peer, pulse: &mut Pulse) -> Option<Work<'static>> {
         let Beacon { ip, port, address, key } = pulse.beacon;
-        let is_overdue =
-            pulse.silent_since.get_or_insert_with(Instant::now).elapsed() >= self.grace;
-        if let Some(watch) = self.watch.as_mut().filter(|_| is_overdue && port != 0) {
-            watch.ask(peer, SocketAddr::new(Ipv6Addr::from(ip).to_canonical(), port));
+        let now = Instant::now();
+        if now - std::mem::replace(&mut pulse.last_probe, now) > PAUSE && !pulse.is_reading {
+            pulse.silent_since = None;
+        }
+        if let Some(watch) = self.watch.as_mut().filter(|_| port != 0) {
+            if now - *pulse.silent_since.get_or_insert(now) >= self.grace {
+                watch.ask(peer, SocketAddr::new(Ipv6Addr::from(ip).to_canonical(), port));
+            }
+            // With no kernel to ask, the hazard is better than waiting for ever.
+            if pulse.is_hazardous {
+                return None;
+            }
         }
         let descriptor = Some(self.descriptor.filter(|_| !pulse.is_reading)?);
         let base = self.words.as_ptr().cast::<u8>().wrapping_add(LANDING * WORD);

@@ -52,6 +52,8 @@ pub struct Provider {
     pub takes_job_key: bool,
     /// Whether work for a dead peer may never fail.
     pub retries_for_ever: bool,
+    /// Whether the first work for a peer waits until it connects, and aborts the process if not.
+    pub aborts_connecting: bool,
     /// Whether it aborts the process over an error that it has no event queue for.
     pub needs_event_queue: bool,
 }
@@ -71,13 +73,19 @@ const PORTABLE: Provider = Provider {
     registration_flags: 0,
     takes_job_key: false,
     retries_for_ever: true,
+    aborts_connecting: false,
     needs_event_queue: false,
 };
 
 const NATIVE: Provider = Provider { class: Class::Native, ..PORTABLE };
 
-const PSM2: Provider =
-    Provider { name: c"psm2", order: ACCESS_ORDER, takes_job_key: true, ..NATIVE };
+const PSM2: Provider = Provider {
+    name: c"psm2",
+    order: ACCESS_ORDER,
+    takes_job_key: true,
+    aborts_connecting: true,
+    ..NATIVE
+};
 
 /// rxm accepts delivery completion but reports verbs' plain one. A read on the same queue pair
 /// cannot pass a write.
@@ -124,12 +132,12 @@ pub const PROVIDERS: &[Provider] = &[
         retries_for_ever: false,
         ..NATIVE
     },
-    // Whether efa's adapter or its software serves RMA depends on both ends' hardware.
+    // Whether efa's adapter or its software serves RMA depends on both ends' hardware. In
+    // software, a read whose request has arrived waits for ever for the answer.
     Provider {
         name: c"efa",
         pins_memory: true,
         message_size: 8 << 10,
-        retries_for_ever: false,
         needs_event_queue: true,
         ..NATIVE
     },

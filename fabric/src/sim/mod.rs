@@ -93,6 +93,12 @@ impl Network {
         self.with_site(|site| site.pinning_limit = bytes);
     }
 
+    /// Makes libfabric's work for a dead peer wait for ever. Endpoints that open afterwards listen
+    /// on loopback, so that the real kernel can tell which have been dropped.
+    pub fn hide_deaths(&self) {
+        self.with_site(|site| site.hides_deaths = true);
+    }
+
     /// Takes away, or gives back, the memory from which an endpoint's library makes queue pairs or,
     /// on efa, its records of incoming work.
     pub fn exhaust(&self, address: &[u8], is_exhausted: bool) {

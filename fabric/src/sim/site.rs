@@ -72,6 +72,8 @@ pub struct Site {
     pub dice: Dice,
     pub violations: Vec<String>,
     pub pinning_limit: usize,
+    /// Whether work for a dead peer waits for ever, so that only its kernel can tell.
+    pub hides_deaths: bool,
     names: HashMap<Box<[u8]>, StationId>,
     cuts: HashSet<[StationId; 2]>,
 }
@@ -83,6 +85,7 @@ impl Site {
             dice: Dice::new(seed),
             violations: Vec::new(),
             pinning_limit: usize::MAX,
+            hides_deaths: false,
             names: HashMap::new(),
             cuts: HashSet::new(),
         }

@@ -1,5 +1,7 @@
 //! How the libfabric back end copes with the faults of particular providers, in simulation.
 
+use std::time::{Duration, Instant};
+
 use rma_fabric::sim::{Network, Profile};
 use rma_fabric::*;
 
@@ -24,4 +26,47 @@ fn efa_survives_its_own_packets_to_a_dead_peer_but_reports_dropped_work() {
     network.exhaust(fabric.address(), true);
     let error = (0..1000).find_map(|_| fabric.poll(&mut Vec::new()).err()).unwrap();
     assert!(error.to_string().contains("No buffer space"), "{error}");
+}
+
+/// Node 1 stops polling and then closes while node 0 probes it. Returns how many reads that took.
+fn probe_until_lost(profile: Profile, has_talked: bool) -> u64 {
+    let (network, peer_timeout) = (Network::new(profile, 0), Duration::from_millis(200));
+    network.hide_deaths();
+    let mut rig =
+        Rig::new(&|options| network.open(&Options { peer_timeout, ..options.clone() }), 2);
+    if has_talked {
+        rig.listen(1, 1);
+        rig.signal(0, 1);
+    }
+    let (peer, start) = (rig.peer(0, 1), Instant::now());
+    for turn in 0.. {
+        if turn > 100 && start.elapsed() > 2 * peer_timeout {
+            break;
+        }
+        rig.node(0).fabric.probe(peer);
+        rig.poll(0);
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    assert_eq!(rig.node(0).lost, [], "{profile}");
+    rig.close(1);
+    rig.until("loss", |rig| {
+        rig.node(0).fabric.probe(peer);
+        rig.node(0).lost == [peer]
+    });
+    network.counts().reads
+}
+
+#[test]
+fn a_peer_that_dies_under_a_probe_is_lost() {
+    for profile in [Profile::Efa, Profile::Opx, Profile::Psm2, Profile::Psm3] {
+        assert_eq!(probe_until_lost(profile, true), 1, "{profile}");
+    }
+}
+
+/// Connecting to a peer that is dead or stopped would abort the process.
+#[test]
+fn a_probe_never_makes_psm_connect() {
+    for profile in [Profile::Psm2, Profile::Psm3] {
+        assert_eq!(probe_until_lost(profile, false), 0, "{profile}");
+    }
 }

@@ -67,6 +67,9 @@ impl Link {
         let is_one_job = endpoints[origin].job_key == endpoints[target].job_key;
         let mut turn = Turn { link: self, endpoints, site, manners, origin, target, caller };
         if !is_one_job || !turn.site.reaches(origin, target) {
+            if turn.site.hides_deaths {
+                return;
+            }
             turn.break_off(libc::EHOSTUNREACH);
         }
         turn.shake_hands();

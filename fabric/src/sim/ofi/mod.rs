@@ -16,6 +16,8 @@ mod setup;
 
 pub use provider::Provider;
 
+use std::net::Ipv4Addr;
+
 use super::world::Handle;
 use crate::ofi::library::Library;
 use crate::ofi::{Class, open_in};
@@ -23,7 +25,8 @@ use crate::{Fabric, Options, Result};
 
 /// Opens the libfabric back end on the station that this thread is opening.
 pub fn open(handle: &Handle<Provider>, options: &Options) -> Result<Box<dyn Fabric>> {
-    let manners = handle.enter(|provider, _, _| provider.manners);
+    let (manners, hides_deaths) =
+        handle.enter(|provider, site, _| (provider.manners, site.hides_deaths));
     let library = Library {
         version: manners.version,
         getinfo: discovery::getinfo,
@@ -32,6 +35,6 @@ pub fn open(handle: &Handle<Provider>, options: &Options) -> Result<Box<dyn Fabr
         fabric: setup::open_fabric,
         strerror: discovery::strerror,
     };
-    // There is no kernel to ask here, so work for a dead peer fails under every profile.
-    open_in(library, options, |it| it.class != Class::OnRequest || manners.on_request, || None)
+    let guess_ip = if hides_deaths { || Some(Ipv4Addr::LOCALHOST.into()) } else { || None };
+    open_in(library, options, |it| it.class != Class::OnRequest || manners.on_request, guess_ip)
 }
