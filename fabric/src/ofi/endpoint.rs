@@ -14,12 +14,12 @@ use super::liveness::{Beacon, Liveness, Pulse};
 use super::objects::{Objects, blame_pinning};
 use super::process::Snapshot;
 use super::provider::{ACCESS_ORDER, ATOMIC_ORDER, Class, Provider, WRITE_ORDER};
-use super::requests::{INLINE_SIZE, Purpose, Requests};
+use super::requests::{INLINE_SIZE, Purpose, Requests, SHARES};
 use super::sys::*;
 use crate::text::text;
 use crate::*;
 
-/// The most transmits, and the most receives, that are outstanding at once.
+/// The most transmits to one peer, and the most receives, that are outstanding at once.
 const DEPTH: usize = 256;
 /// The most completions that one poll takes.
 const BATCH: usize = 64;
@@ -66,20 +66,20 @@ impl Endpoint {
         if provider.takes_job_key && options.job_key != [0; 16] {
             info.set_job_key(&options.job_key);
         }
-        let (transmits, receives) =
-            (info.transmit().size.min(DEPTH), info.receive().size.min(DEPTH));
+        let (share, receives) = (info.transmit().size.min(DEPTH), info.receive().size.min(DEPTH));
         // TCP has no cheaper proof of arrival than a reply.
         let send_level =
             if provider.class == Class::Tcp { FI_INJECT_COMPLETE } else { FI_TRANSMIT_COMPLETE };
         let write_level =
             if provider.flush == Flush::Completion { FI_DELIVERY_COMPLETE } else { send_level };
-        let objects = Objects::open(library, provider, info, options.peers, transmits + receives)?;
+        let objects =
+            Objects::open(library, provider, info, options.peers, SHARES * share + receives)?;
         let naps = !provider.offloads_rma && !provider.wakes;
         let mut endpoint = Self {
             limits: limits(&objects, provider, receives),
             address: objects.name(MAX_ADDRESS - size_of::<Beacon>())?,
             objects,
-            requests: Requests::new(transmits, receives, send_level, write_level),
+            requests: Requests::new(share, receives, send_level, write_level),
             liveness: Liveness::new(),
             attention: naps.then(Attention::default),
             contacts: Vec::new(),
@@ -150,7 +150,7 @@ impl Endpoint {
             blame_pinning(self.objects.provider, -entry.err, 0, library.error(&action, entry.err))
         };
         match self.requests.finish(entry.op_context) {
-            Some(Purpose::Work(token)) => events.push(Event::Failed(token, error())),
+            Some(Purpose::Work(_, token)) => events.push(Event::Failed(token, error())),
             Some(Purpose::Receive(token)) => events.push(Event::Received { token, len: 0 }),
             Some(Purpose::Probe(peer)) => lose(&mut self.contacts, peer, error(), events),
             // The work that it announced fails too.
@@ -206,6 +206,7 @@ impl Fabric for Endpoint {
             pulse: Pulse::new(pod_read_unaligned(beacon), self.objects.provider.aborts_connecting),
             knocker: Knocker::default(),
         });
+        self.requests.add_peer();
         self.peers.insert(address.into(), peer);
         Ok(peer)
     }
@@ -234,7 +235,7 @@ impl Fabric for Endpoint {
             // SAFETY: the caller's promise; the address came from this endpoint's vector.
             _ => unsafe {
                 let endpoint = self.objects.endpoint.get();
-                self.requests.transmit(endpoint, contact.address, work, Purpose::Work(token))
+                self.requests.transmit(endpoint, contact.address, work, Purpose::Work(peer, token))
             },
         };
         if code != 0 {
@@ -279,7 +280,7 @@ impl Fabric for Endpoint {
             let entry = entry.as_ptr();
             // SAFETY: the provider filled the entry, though the length only for a receive.
             match self.requests.finish(unsafe { (*entry).op_context }) {
-                Some(Purpose::Work(token)) => events.push(Event::Done(token)),
+                Some(Purpose::Work(_, token)) => events.push(Event::Done(token)),
                 Some(Purpose::Receive(token)) => {
                     // SAFETY: as above.
                     events.push(Event::Received { token, len: unsafe { (*entry).len } });

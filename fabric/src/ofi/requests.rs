@@ -15,11 +15,28 @@ pub const INLINE_SIZE: usize = 192;
 /// Whom to tell when a request finishes.
 #[derive(Clone, Copy)]
 pub enum Purpose {
-    Work(u64),
+    Work(Peer, u64),
     Receive(u64),
     Probe(Peer),
     Knock(Peer),
 }
+
+impl Purpose {
+    /// The index of a transmit's peer.
+    #[inline]
+    fn peer(self) -> Option<usize> {
+        match self {
+            Self::Work(peer, _) | Self::Probe(peer) | Self::Knock(peer) => Some(peer.0 as usize),
+            Self::Receive(_) => None,
+        }
+    }
+}
+
+/// The most transmits that peers together may hold, for each one that a lone peer may.
+///
+/// A peer takes another only while it holds fewer than it leaves, not counting the last third,
+/// which goes one to a peer. So those that are stopped or dead cannot starve the others.
+pub const SHARES: usize = 3;
 
 /// What a provider may look at until completion, under `FI_CONTEXT2` and `FI_ASYNC_IOV`.
 #[repr(C, align(64))]
@@ -41,6 +58,10 @@ pub struct Requests {
     transmits: usize,
     free_transmits: Vec<usize>,
     free_receives: Vec<usize>,
+    /// How many transmits each peer holds.
+    held: Vec<usize>,
+    /// How many are kept for peers that hold none.
+    reserve: usize,
     /// The descriptor of [`Self::memory`].
     pub descriptor: Option<usize>,
     /// The completion levels of sends and of writes.
@@ -49,7 +70,9 @@ pub struct Requests {
 }
 
 impl Requests {
-    pub fn new(transmits: usize, receives: usize, send_level: u64, write_level: u64) -> Self {
+    /// A lone peer may hold `share` transmits.
+    pub fn new(share: usize, receives: usize, send_level: u64, write_level: u64) -> Self {
+        let transmits = SHARES * share;
         let count = transmits + receives;
         Self {
             pool: Box::leak(Box::new_uninit_slice(count)).into(),
@@ -57,10 +80,17 @@ impl Requests {
             transmits,
             free_transmits: (0..transmits).rev().collect(),
             free_receives: (transmits..count).rev().collect(),
+            held: Vec::new(),
+            reserve: share,
             descriptor: None,
             send_level,
             write_level,
         }
+    }
+
+    /// Opens an account for the next peer.
+    pub fn add_peer(&mut self) {
+        self.held.push(0);
     }
 
     /// The memory that inline payloads are sent from.
@@ -77,8 +107,13 @@ impl Requests {
     pub fn finish(&mut self, context: *mut c_void) -> Option<Purpose> {
         let index = context.addr().wrapping_sub(self.at(0).addr()) / size_of::<Request>();
         let purpose = self.purposes.get_mut(index)?.take()?;
-        if index < self.transmits { &mut self.free_transmits } else { &mut self.free_receives }
-            .push(index);
+        match purpose.peer() {
+            Some(peer) => {
+                self.held[peer] -= 1;
+                self.free_transmits.push(index);
+            }
+            None => self.free_receives.push(index),
+        }
         Some(purpose)
     }
 
@@ -114,11 +149,17 @@ impl Requests {
         work: Work<'_>,
         purpose: Purpose,
     ) -> i32 {
-        let Some(&index) = self.free_transmits.last() else { return -FI_EAGAIN };
+        let peer = purpose.peer().expect("a transmit has a peer");
+        let (held, free) = (self.held[peer], self.free_transmits.len());
+        let may_take = held + self.reserve < free || held == 0;
+        let Some(&index) = self.free_transmits.last().filter(|_| may_take) else {
+            return -FI_EAGAIN;
+        };
         // SAFETY: the caller's promise, and the request is unused.
         let code = unsafe { self.start(self.at(index), endpoint, addr, work) };
         if code == 0 {
             self.free_transmits.pop();
+            self.held[peer] = held + 1;
             self.purposes[index] = Some(purpose);
         }
         code as i32

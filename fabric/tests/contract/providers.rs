@@ -70,3 +70,28 @@ fn a_probe_never_makes_psm_connect() {
         assert_eq!(probe_until_lost(profile, false), 0, "{profile}");
     }
 }
+
+#[test]
+fn stopped_peers_leave_requests_for_the_others() {
+    const HEALTHY: usize = 16;
+    let fill = |rig: &mut Rig, node| {
+        let (window, sink) = (rig.memory(node, 1, Access::Remote), rig.memory(0, 1, Access::Local));
+        let accepted = (0..600).filter(|_| {
+            rig.poll(0);
+            rig.try_post(0, node, Work::Read(sink.local, window.remote), false).is_some()
+        });
+        accepted.count()
+    };
+    // The provider's own queue is shared too, and some seeds make it tiny.
+    let mut rigs = (0..16).map(|seed| Rig::simulated(Profile::Opx, seed, HEALTHY + 1).1);
+    // One of a lone peer's 256 requests is a knock.
+    let mut rig = rigs.find_map(|mut rig| (fill(&mut rig, 1) == 255).then_some(rig)).unwrap();
+    assert!((2..HEALTHY).all(|node| fill(&mut rig, node) > 0));
+    rig.listen(HEALTHY, 1);
+    for _ in 0..1000 {
+        rig.try_post(0, HEALTHY, NOTE, false);
+        rig.poll(0);
+        rig.poll(HEALTHY);
+    }
+    assert!(rig.node(HEALTHY).inbox.len() > 10);
+}
