@@ -190,15 +190,19 @@ impl Fabric for Endpoint {
             return Ok(peer);
         }
         let (found, expected) = (address.len(), self.address.len());
-        if found != expected {
+        let (name, beacon) = address.split_at(found.saturating_sub(size_of::<Beacon>()));
+        let is_whole = match self.objects.info.has_text_names() {
+            true => found <= MAX_ADDRESS && name.last() == Some(&0),
+            false => found == expected,
+        };
+        if !is_whole {
             return Err(Error::Transport(format!(
-                "a peer's address has {found} bytes, but those of {} on {} have {expected}",
+                "a peer's address of {found} bytes does not suit {} on {}; ours has {expected}",
                 self.limits.name, self.limits.device
             )));
         }
-        let (name, beacon) = address.split_at(found - size_of::<Beacon>());
         let _snapshot = self.guards_connect.then(Snapshot::take);
-        // SAFETY: the name is as long as ours.
+        // SAFETY: the name is terminated text, or as long as ours.
         let inserted = unsafe { self.objects.insert(name) }?;
         let peer = Peer(self.contacts.len() as u32);
         self.contacts.push(Contact {

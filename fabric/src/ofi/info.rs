@@ -134,6 +134,12 @@ impl Info {
         self.domain().mr_mode & mr_mode != 0
     }
 
+    /// Whether endpoints' names are C strings, and so differ in length.
+    pub fn has_text_names(&self) -> bool {
+        // SAFETY: the entry is live.
+        unsafe { (*self.raw).addr_format == FI_ADDR_STR }
+    }
+
     /// The address that the endpoint will have, if the provider names endpoints by IP.
     pub fn ip(&self) -> Option<IpAddr> {
         // SAFETY: `src_addr` is null or holds an address in `addr_format`.

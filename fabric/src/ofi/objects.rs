@@ -141,7 +141,7 @@ impl Objects {
     }
 
     /// # Safety
-    /// `name` is as long as this provider's names are.
+    /// `name` is terminated if this provider's names are text, and otherwise as long as they are.
     pub unsafe fn insert(&mut self, name: &[u8]) -> Result<fi_addr_t> {
         // Providers read names as structures, so they must be aligned.
         let mut aligned = [0_u64; 32];

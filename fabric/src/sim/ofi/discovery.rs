@@ -75,6 +75,7 @@ pub unsafe extern "C" fn getinfo(
     let build = handle.enter(|provider, site, _| provider.build(site));
     let optional = if build.takes_options { manners.optional_mr_mode } else { 0 };
     entry.info.mode = manners.mode;
+    entry.info.addr_format = if manners.has_text_names { FI_ADDR_STR } else { FI_FORMAT_UNSPEC };
     (entry.transmit.size, entry.receive.size) = (build.transmits, build.receives);
     let endpoint = &mut entry.endpoint;
     endpoint.max_msg_size = build.largest;

@@ -23,6 +23,8 @@ pub struct Manners {
     pub version: u32,
     /// Whether the back end takes it only if `FI_PROVIDER` asks.
     pub on_request: bool,
+    /// Whether endpoints' names are C strings of unequal length.
+    pub has_text_names: bool,
     pub mode: u64,
     pub mr_mode: i32,
     /// Bits that it may or may not take if they are offered.
@@ -54,6 +56,7 @@ const SOFTWARE: Manners = Manners {
     name: c"",
     version: version(2, 6),
     on_request: false,
+    has_text_names: false,
     mode: 0,
     mr_mode: 0,
     optional_mr_mode: 0,
@@ -147,6 +150,7 @@ pub fn of(profile: Profile) -> Option<Manners> {
         },
         Profile::Shm => Manners {
             name: c"shm",
+            has_text_names: true,
             on_request: true,
             optional_mr_mode: FI_MR_VIRT_ADDR,
             order: FI_ORDER_SAS,

@@ -1,14 +1,15 @@
 //! A libfabric provider with the `manners` of each real one.
 //!
-//! `discovery`, `setup` and `calls` are its C face, over the `objects` that they hand out, and
-//! check what they are given. Behind them the `provider` puts each `operation` of an `endpoint` on
-//! a `link`, where it moves only when someone polls.
+//! `discovery`, `setup`, `names` and `calls` are its C face, over the `objects` that they hand out,
+//! and check what they are given. Behind them the `provider` puts each `operation` of an `endpoint`
+//! on a `link`, where it moves only when someone polls.
 
 mod calls;
 mod discovery;
 mod endpoint;
 mod link;
 mod manners;
+mod names;
 mod objects;
 mod operation;
 mod provider;

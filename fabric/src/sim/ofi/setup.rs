@@ -5,10 +5,10 @@
 use std::ffi::{c_int, c_void};
 use std::mem::zeroed;
 
-use super::calls;
 use super::endpoint::{Class, Endpoint};
 use super::objects::{Face, Object, Registration, descriptor_of, handle};
 use super::provider::{Provider, refuse};
+use super::{calls, names};
 use crate::ofi::sys::*;
 use crate::sim::regions::{self, LOCAL_READ, LOCAL_WRITE, REMOTE_READ, REMOTE_WRITE, Region};
 use crate::sim::site::Site;
@@ -16,10 +16,6 @@ use crate::sim::span::Span;
 use crate::sim::world::Handle;
 
 const KEY_NOT_AVAILABLE: u64 = u64::MAX;
-
-/// [`NAME_TAG`], and then the endpoint's station.
-type Name = [u64; 2];
-const NAME_TAG: u64 = u64::from_le_bytes(*b"sim name");
 
 /// A function table in which all that is not named is missing.
 macro_rules! table {
@@ -62,9 +58,9 @@ unsafe fn create<T>(handle: Handle<Provider>, class: Class, out: *mut *mut T) ->
             });
         }
         Class::Events => face.events.ops = table!(fi_ops_eq { readerr: calls::read_event }),
-        Class::Addresses => face.addresses.ops = table!(fi_ops_av { insert: insert }),
+        Class::Addresses => face.addresses.ops = table!(fi_ops_av { insert: names::insert }),
         Class::Endpoint => {
-            face.endpoint.cm = table!(fi_ops_cm { getname: name });
+            face.endpoint.cm = table!(fi_ops_cm { getname: names::name });
             face.endpoint.msg = table!(fi_ops_msg { recv: calls::receive, sendmsg: calls::send });
             face.endpoint.rma = table!(fi_ops_rma { readmsg: calls::read, writemsg: calls::write });
             face.endpoint.atomic = table!(fi_ops_atomic {
@@ -190,41 +186,6 @@ unsafe extern "C" fn open_endpoint(
         create_in(domain, Class::Endpoint, out);
     }
     0
-}
-
-unsafe extern "C" fn name(endpoint: fid_t, name: *mut c_void, len: *mut usize) -> c_int {
-    // SAFETY: the endpoint is open, and `name` has the room that `len` says.
-    unsafe {
-        if len.replace(size_of::<Name>()) < size_of::<Name>() {
-            return -(FI_ETOOSMALL as i32);
-        }
-        let words = handle(endpoint).enter(|_, _, me| [NAME_TAG, me as u64]);
-        name.cast::<Name>().write_unaligned(words);
-    }
-    0
-}
-
-unsafe extern "C" fn insert(
-    addresses: *mut fid_av,
-    name: *const c_void,
-    _count: usize,
-    out: *mut fi_addr_t,
-    _flags: u64,
-    _: *mut c_void,
-) -> c_int {
-    // SAFETY: the vector is open, `name` is as long and aligned as ours, and `out` is writable.
-    unsafe {
-        let [tag, station] = name.cast::<Name>().read();
-        handle(addresses).enter(|provider, _, me| {
-            if tag != NAME_TAG || !provider.endpoints.exists(station as usize) {
-                return 0;
-            }
-            let endpoint = &mut provider.endpoints[me];
-            out.write(endpoint.first_address + endpoint.addresses.len() as u64);
-            endpoint.addresses.push(station as usize);
-            1
-        })
-    }
 }
 
 unsafe extern "C" fn register(
