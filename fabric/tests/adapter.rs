@@ -8,10 +8,10 @@ mod rig;
 
 use std::{ptr, thread};
 
-use rig::{Rig, pattern};
+use rig::Rig;
 use rma_fabric::*;
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
-use rustix::process::{Pid, Resource, Rlimit, Uid, WaitOptions, getrlimit, setrlimit, waitpid};
+use rustix::process::{Resource, Rlimit, Uid, getrlimit, setrlimit};
 
 fn verbs(options: &Options) -> Result<Box<dyn Fabric>> {
     open(&Options { backend: Backend::Verbs, ..options.clone() })
@@ -84,26 +84,7 @@ fn read_only_memory_can_only_be_a_source() {
 
 #[test]
 fn a_forked_child_leaves_its_parents_endpoints_working() {
-    let mut rig = Rig::new(&verbs, 2);
-    rig.listen(1, 1);
-    rig.signal(0, 1);
-    let (window, source) =
-        (rig.memory(1, 9000, Access::Remote), rig.memory(0, 9000, Access::Source));
-    // SAFETY: the child only frees memory, which the C library allows after a fork.
-    let child = unsafe { libc::fork() };
-    if child == 0 {
-        drop(rig);
-        // SAFETY: ends the child without returning to the test harness.
-        unsafe { libc::_exit(0) };
-    }
-    // Written while the child may still share the pages.
-    window.set(&pattern(1, 9000));
-    source.set(&pattern(2, 9000));
-    let (_, status) = waitpid(Pid::from_raw(child), WaitOptions::empty()).unwrap().unwrap();
-    assert_eq!(status.exit_status(), Some(0));
-    rig.post(0, 1, Work::Write(source.payload(), window.remote));
-    rig.flush(0, 1, window);
-    assert!(window.bytes() == pattern(2, 9000));
+    Rig::new(&verbs, 2).outlive_a_forked_child();
 }
 
 #[test]

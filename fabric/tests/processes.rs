@@ -1,5 +1,9 @@
 //! What only whole processes can show of libfabric over TCP: signals, deaths and cut links.
 
+#[allow(dead_code)]
+#[path = "contract/rig.rs"]
+mod rig;
+
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -10,6 +14,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 const ROLE: &str = "FABRIC_TEST_ROLE";
+const FORKS: &str = "FABRIC_TEST_VICTIM_FORKS";
 
 fn options() -> Options {
     Options { backend: Backend::Ofi, peer_timeout: TIMEOUT, ..Options::default() }
@@ -45,6 +50,15 @@ impl Victim {
     fn start() -> Self {
         let mut fabric = open(&options()).unwrap();
         if env::var(ROLE).is_ok_and(|role| role == "victim") {
+            if env::var_os(FORKS).is_some() {
+                // SAFETY: the child only waits for the end of its input, and exits.
+                unsafe {
+                    if libc::fork() == 0 {
+                        libc::read(0, [0_u8].as_mut_ptr().cast(), 1);
+                        libc::_exit(0);
+                    }
+                }
+            }
             let bytes: Vec<_> = fabric.address().iter().map(u8::to_string).collect();
             println!("\naddress {}", bytes.join(" "));
             let _ = std::io::stdin().read(&mut [0]);
@@ -100,6 +114,16 @@ fn a_stopped_process_is_not_lost_but_a_killed_one_is() {
     stop_and_kill();
 }
 
+#[test]
+fn a_forked_child_does_not_answer_for_its_dead_parent() {
+    alone(&[&format!("{FORKS}=1")], stop_and_kill);
+}
+
+#[test]
+fn a_forked_child_leaves_its_parents_endpoints_working() {
+    alone(&[], || rig::Rig::new(&|_| open(&options()), 2).outlive_a_forked_child());
+}
+
 /// Like Omni-Path's providers, shm has no IP address and never fails a read from a dead peer.
 #[test]
 fn a_killed_process_is_lost_where_the_provider_would_wait_for_ever() {
@@ -144,16 +168,30 @@ fn opening_leaves_the_process_as_it_was() {
     });
 }
 
+/// The address of each listening socket in this network namespace.
+fn listeners() -> Vec<String> {
+    let output = Command::new("ss").arg("-Hltun").output().unwrap().stdout;
+    let line = |line: &str| line.split_whitespace().nth(4).unwrap().to_owned();
+    String::from_utf8(output).unwrap().lines().map(line).collect()
+}
+
+#[test]
+fn every_listener_keeps_to_the_range_of_ports() {
+    let range = ["FI_TCP_PORT_LOW_RANGE=7000", "FI_TCP_PORT_HIGH_RANGE=7003"];
+    let namespace = ["unshare", "-rn", "sh", "-c", "ip link set lo up && exec \"$@\"", "sh"];
+    alone(&[&range[..], &namespace].concat(), || {
+        let _fabrics = [(); 2].map(|()| open(&options()).unwrap());
+        let mut listeners = listeners();
+        listeners.sort();
+        assert_eq!(listeners, [0, 1, 2, 3].map(|port| format!("127.0.0.1:700{port}")));
+    });
+}
+
 #[test]
 fn one_machine_listens_on_loopback_only() {
     let script = "ip link set lo up && ip link add near type veth peer name far && \
                   ip address add 10.9.8.7/24 dev near && ip link set near up && \
                   ip link set far up && exec \"$@\"";
-    let listeners = || {
-        let output = Command::new("ss").arg("-Hltun").output().unwrap().stdout;
-        let line = |line: &str| line.split_whitespace().nth(4).unwrap().to_owned();
-        String::from_utf8(output).unwrap().lines().map(line).collect::<Vec<_>>()
-    };
     alone(&["-u", "FI_TCP_IFACE", "unshare", "-rn", "sh", "-c", script, "sh"], || {
         for (one_machine, device, ip) in [(true, "lo", "127.0.0.1:"), (false, "near", "10.9.8.7:")]
         {

@@ -113,7 +113,7 @@ impl Liveness {
             let ip = if options.one_machine { Ipv4Addr::LOCALHOST.into() } else { ip };
             let failed = |error| Error::Transport(format!("cannot listen on {ip}: {error}"));
             let watch = Watch::new(ip, options.peer_timeout - self.grace).map_err(failed)?;
-            beacon.port = watch.port().map_err(failed)?;
+            beacon.port = watch.port();
             beacon.ip = match ip {
                 IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
                 IpAddr::V6(ip) => ip.octets(),

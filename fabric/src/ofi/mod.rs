@@ -5,6 +5,7 @@ mod host;
 mod info;
 mod knock;
 pub(crate) mod library;
+mod listener;
 mod liveness;
 mod mishaps;
 mod objects;

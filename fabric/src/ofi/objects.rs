@@ -291,7 +291,7 @@ impl Objects {
 
 impl Drop for Objects {
     fn drop(&mut self) {
-        if self.provider.class == Class::Verbs && !self.endpoint.get().is_null() {
+        if self.provider.class == Class::Verbs && self.endpoint.is_ours() {
             self.outwait_peers();
         }
         // Outstanding work uses the regions, so the endpoint goes first. cxi refuses that while

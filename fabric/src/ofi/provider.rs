@@ -187,5 +187,12 @@ pub fn library_variables(options: &Options) -> Vec<(&'static str, String)> {
         ("FI_PSM3_CONN_TIMEOUT", options.peer_timeout.as_secs().clamp(30, 86_400).to_string()),
     ];
     variables.extend(options.gid_index.map(|index| ("FI_VERBS_GID_IDX", index.to_string())));
+    // `net` has variables of its own, but stands in for `tcp`.
+    for (name, model) in [
+        ("FI_NET_PORT_LOW_RANGE", "FI_TCP_PORT_LOW_RANGE"),
+        ("FI_NET_PORT_HIGH_RANGE", "FI_TCP_PORT_HIGH_RANGE"),
+    ] {
+        variables.extend(std::env::var(model).map(|value| (name, value)));
+    }
     variables
 }

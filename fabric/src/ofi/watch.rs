@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,7 @@ use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SocketFlags, SocketType, sockopt};
 use rustix::time::{ClockId, clock_gettime};
 
+use super::listener::Listener;
 use crate::Peer;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -21,7 +22,7 @@ const SECOND: Duration = Duration::from_secs(1);
 const PERIOD: Duration = Duration::from_millis(250);
 
 pub struct Watch {
-    listener: TcpListener,
+    listener: Listener,
     watched: HashMap<Peer, Watched>,
     /// How long a kernel may be silent.
     patience: Duration,
@@ -40,17 +41,14 @@ struct Watched {
 
 impl Watch {
     pub fn new(ip: IpAddr, timeout: Duration) -> io::Result<Self> {
-        let listener = TcpListener::bind((ip, 0))?;
-        listener.set_nonblocking(true)?;
-        // While this process is stopped, each watcher takes a place in the backlog.
-        net::listen(&listener, i32::MAX)?;
+        let listener = Listener::bind(ip)?;
         // The rest of the timeout covers the keep-alive timer and the gap between probes.
         let patience = timeout.saturating_sub(3 * SECOND).max(timeout / 2);
         Ok(Self { listener, watched: HashMap::new(), patience, next_look: Duration::ZERO })
     }
 
-    pub fn port(&self) -> io::Result<u16> {
-        Ok(self.listener.local_addr()?.port())
+    pub fn port(&self) -> u16 {
+        self.listener.port
     }
 
     /// Watches `peer` until nobody has asked about it for a while.
@@ -76,8 +74,7 @@ impl Watch {
     #[cold]
     fn look_now(&mut self, now: Instant, mut lost: impl FnMut(Peer, String)) {
         self.next_look = coarse_time() + PERIOD;
-        // Bounded, so that a flood of connections cannot hold the caller here.
-        self.listener.incoming().take(256).map_while(Result::ok).for_each(drop);
+        self.listener.dismiss_callers();
         let patience = self.patience;
         self.watched.retain(|&peer, watched| match watched.check(now, patience) {
             Ok(()) => now - watched.asked < 2 * patience + 2 * SECOND,

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use rma_fabric::sim::{Network, Profile};
 use rma_fabric::*;
+use rustix::process::{Pid, WaitOptions, waitpid};
 
 pub type Open<'a> = &'a dyn Fn(&Options) -> Result<Box<dyn Fabric>>;
 
@@ -256,5 +257,29 @@ impl Rig {
         let (note, before) = (self.memory(from, 1, Access::Source), self.node(to).inbox.len());
         self.post(from, to, Work::Send(note.payload()));
         self.until("message", |rig| rig.node(to).inbox.len() > before);
+    }
+
+    /// Checks that two nodes still work after a forked child has dropped its copies of them.
+    #[allow(dead_code, reason = "only tests that run alone may fork")]
+    pub fn outlive_a_forked_child(mut self) {
+        self.listen(1, 1);
+        self.signal(0, 1);
+        let (window, source) =
+            (self.memory(1, 9000, Access::Remote), self.memory(0, 9000, Access::Source));
+        // SAFETY: the child only frees memory, which the C library allows after a fork.
+        let child = unsafe { libc::fork() };
+        if child == 0 {
+            drop(self);
+            // SAFETY: ends the child without returning to the test harness.
+            unsafe { libc::_exit(0) };
+        }
+        // Written while the child may still share the pages.
+        window.set(&pattern(1, 9000));
+        source.set(&pattern(2, 9000));
+        let (_, status) = waitpid(Pid::from_raw(child), WaitOptions::empty()).unwrap().unwrap();
+        assert_eq!(status.exit_status(), Some(0));
+        self.post(0, 1, Work::Write(source.payload(), window.remote));
+        self.flush(0, 1, window);
+        assert!(window.bytes() == pattern(2, 9000));
     }
 }

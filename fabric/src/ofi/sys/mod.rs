@@ -33,7 +33,10 @@ macro_rules! default_to_zero {
 default_to_zero!(fi_av_attr, fi_cq_attr, fi_cq_err_entry, fi_eq_attr, fi_eq_err_entry);
 
 /// A libfabric object, which starts with a [`fid`] and is closed on drop.
-pub struct Owned<T>(Option<NonNull<T>>);
+pub struct Owned<T> {
+    object: Option<NonNull<T>>,
+    creator: u32,
+}
 
 impl<T> Owned<T> {
     /// Takes the object that `open` stores, or returns its error code.
@@ -43,24 +46,29 @@ impl<T> Owned<T> {
     pub unsafe fn open(open: impl FnOnce(*mut *mut T) -> i32) -> Result<Self, i32> {
         let mut object = std::ptr::null_mut();
         match open(&raw mut object) {
-            0 => Ok(Self(NonNull::new(object))),
+            0 => Ok(Self { object: NonNull::new(object), creator: std::process::id() }),
             code => Err(code),
         }
     }
 
     pub fn get(&self) -> *mut T {
-        self.0.map_or(std::ptr::null_mut(), NonNull::as_ptr)
+        self.object.map_or(std::ptr::null_mut(), NonNull::as_ptr)
     }
 
     pub fn fid(&self) -> *mut fid {
         self.get().cast()
     }
 
+    /// Whether it is open and this process's. A forked child must leave it to its parent.
+    pub fn is_ours(&self) -> bool {
+        self.object.is_some() && self.creator == std::process::id()
+    }
+
     /// Closes the object now, unless the provider refuses because it is still in use.
     pub fn close(&mut self) {
         // SAFETY: the object is open, and is forgotten once closed.
-        if self.0.is_some() && unsafe { call!(self.fid(), ops => close()) } == 0 {
-            self.0 = None;
+        if self.is_ours() && unsafe { call!(self.fid(), ops => close()) } == 0 {
+            self.object = None;
         }
     }
 }
