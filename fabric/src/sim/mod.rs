@@ -27,6 +27,8 @@ mod span;
 pub(crate) mod verbs;
 mod world;
 
+use std::time::Duration;
+
 pub use profile::Profile;
 pub use site::Counts;
 use site::Site;
@@ -97,6 +99,11 @@ impl Network {
     /// on loopback, so that the real kernel can tell which have been dropped.
     pub fn hide_deaths(&self) {
         self.with_site(|site| site.hides_deaths = true);
+    }
+
+    /// Sets how long a call blocks on RoCE when it fails to find a host's Ethernet address.
+    pub fn set_resolution_timeout(&self, timeout: Duration) {
+        self.with_site(|site| site.resolution_timeout = timeout);
     }
 
     /// Takes away, or gives back, the memory from which an endpoint's library makes queue pairs or,

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::ops::{Index, IndexMut};
+use std::time::Duration;
 
 use rustix::io::Errno;
 
@@ -74,6 +75,8 @@ pub struct Site {
     pub pinning_limit: usize,
     /// Whether work for a dead peer waits for ever, so that only its kernel can tell.
     pub hides_deaths: bool,
+    /// How long RoCE looks for a host before it gives up.
+    pub resolution_timeout: Duration,
     names: HashMap<Box<[u8]>, StationId>,
     cuts: HashSet<[StationId; 2]>,
 }
@@ -86,6 +89,7 @@ impl Site {
             violations: Vec::new(),
             pinning_limit: usize::MAX,
             hides_deaths: false,
+            resolution_timeout: Duration::ZERO,
             names: HashMap::new(),
             cuts: HashSet::new(),
         }

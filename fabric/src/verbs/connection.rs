@@ -23,6 +23,10 @@ const LONGEST_INTERVAL: Duration = Duration::from_millis(250);
 /// The most that one interval counts towards the timeout: this process may have been stopped.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
+/// On RoCE, looking for an unreachable host blocks for a second. After an attempt that failed, the
+/// endpoint is left alone for this many times as long.
+const RESPITE: u32 = 3;
+
 /// Queue pair numbers and packet sequence numbers have 24 bits.
 const NUMBER_MASK: u32 = (1 << 24) - 1;
 
@@ -62,6 +66,8 @@ struct Dial {
     last: Instant,
     interval: Duration,
     waited: Duration,
+    /// Why the last greeting could not be sent, and when to try again.
+    setback: Option<(Error, Instant)>,
 }
 
 /// Fields drop in order.
@@ -148,16 +154,18 @@ impl Connections {
         self.unnamed.extend(self.named.drain(..).map(|named| (named.address, named)));
     }
 
+    /// Makes the queue pair for `peer` now, for a caller that can report a failure.
+    pub fn prepare(&mut self, device: &Device, peer: Peer) -> Result<()> {
+        self.named[peer.0 as usize].link(device, self.inline_size).map(drop)
+    }
+
     /// Starts the handshake with `peer`, unless it is running.
-    pub fn dial(&mut self, device: &Device, peer: Peer) -> Result<()> {
-        let connection = &mut self.named[peer.0 as usize];
-        if !connection.dialling {
-            connection.link(device, self.inline_size)?;
-            connection.dialling = true;
+    pub fn dial(&mut self, device: &Device, peer: Peer, events: &mut Vec<Event>) {
+        if !std::mem::replace(&mut self.named[peer.0 as usize].dialling, true) {
             let (interval, waited) = (Duration::ZERO, Duration::ZERO);
-            self.dials.push(Dial { peer, last: Instant::now(), interval, waited });
+            self.dials.push(Dial { peer, last: Instant::now(), interval, waited, setback: None });
         }
-        Ok(())
+        self.redial(device, events);
     }
 
     #[inline]
@@ -173,18 +181,30 @@ impl Connections {
     /// Sends the greetings that are due, and gives up on peers that have been silent too long.
     #[cold]
     pub fn redial(&mut self, device: &Device, events: &mut Vec<Event>) {
-        let now = Instant::now();
+        let mut now = Instant::now();
+        // Dials that fail take turns, so that their number does not lengthen the stalls.
+        let turns = self.dials.iter().filter_map(|dial| Some(dial.setback.as_ref()?.1));
+        let mut last_turn = turns.max().unwrap_or(now);
         self.dials.retain_mut(|dial| {
             let connection = &mut self.named[dial.peer.0 as usize];
-            let link = connection.link.as_deref();
-            let Some(link) = link.filter(|link| link.is_connecting()) else { return false };
-            if now < dial.last + dial.interval {
-                return true;
+            let is_settled = connection.link.as_ref().is_some_and(|link| !link.is_connecting());
+            if is_settled || now < dial.last + dial.interval {
+                return !is_settled;
             }
-            let greeting = link.greeting(&self.address, &connection.address);
-            let sent = self.mailbox.send(device, &connection.address, greeting);
-            if matches!(sent, Ok(false)) {
-                return true;
+            if dial.setback.as_ref().is_none_or(|&(_, turn)| turn <= now) {
+                let address = connection.address;
+                let sent = connection.link(device, self.inline_size).and_then(|link| {
+                    self.mailbox.send(device, &address, link.greeting(&self.address, &address))
+                });
+                let began = std::mem::replace(&mut now, Instant::now());
+                if matches!(sent, Ok(false)) {
+                    return true;
+                }
+                dial.setback = sent.err().map(|error| {
+                    let took = (now - began).min(LONGEST_WAIT);
+                    last_turn = (last_turn + took).max(now) + RESPITE * took;
+                    (error, last_turn)
+                });
             }
             dial.waited += (now - dial.last).min(LONGEST_WAIT);
             dial.last = now;
@@ -192,10 +212,12 @@ impl Connections {
             if dial.waited < self.timeout {
                 return true;
             }
-            let cause = sent.map_or_else(
-                |error| error.to_string(),
-                |_| "it has ended, is stopped or cannot be reached".into(),
-            );
+            let cause = match &dial.setback {
+                Some((error, _)) => error.to_string(),
+                None => {
+                    "it has ended, is stopped, cannot be reached or has no memory to connect".into()
+                }
+            };
             let cause = format!("no answer to a connection request in {:?}: {cause}", self.timeout);
             connection.lose(Some(dial.peer), &cause, events);
             false
@@ -204,25 +226,24 @@ impl Connections {
 
     /// Acts on a datagram. Anything but a greeting from a holder of our address is ignored.
     #[cold]
-    pub fn greeted(
-        &mut self,
-        device: &Device,
-        greeting: &Greeting,
-        events: &mut Vec<Event>,
-    ) -> Result<()> {
+    pub fn greeted(&mut self, device: &Device, greeting: &Greeting, events: &mut Vec<Event>) {
         let (own, sender) = (&self.address, greeting.sender);
         // As integers, so that the time taken says nothing of the secret.
         if u128::from_ne_bytes(greeting.secret) != u128::from_ne_bytes(own.secret)
             || !sender.is_well_formed()
         {
-            return Ok(());
+            return;
         }
         let peer = self.names.get(&sender).copied();
         let connection = match peer {
             Some(peer) => &mut self.named[peer.0 as usize],
             None => self.unnamed.entry(sender).or_insert_with(|| Connection::new(sender)),
         };
-        let link = connection.link(device, self.inline_size)?;
+        if connection.lost.is_some() {
+            return;
+        }
+        // The peer will ask again. If we come to wait for it, our own dial meets the same cause.
+        let Ok(link) = connection.link(device, self.inline_size) else { return };
         if link.phase == Phase::Offered {
             let sequence = (link.sequence, greeting.sequence & NUMBER_MASK);
             let number = greeting.pair & NUMBER_MASK;
@@ -232,18 +253,17 @@ impl Connections {
                     let cause = device::failure("connect a queue pair", 0, error);
                     connection.lose(peer, &cause.to_string(), events);
                 }
-                return Ok(());
+                return;
             }
             link.phase = Phase::Ready;
         }
         if link.phase == Phase::Ready && greeting.ready != 0 {
             link.phase = Phase::Established;
         }
-        if link.phase != Phase::Broken && greeting.wants_reply != 0 {
+        if greeting.wants_reply != 0 {
             // A reply that cannot be sent is as good as lost: the peer will ask again.
             let _ = self.mailbox.send(device, &sender, link.greeting(own, &sender));
         }
-        Ok(())
     }
 
     /// Notes that the adapter has put one of our queue pairs into its error state.

@@ -1,6 +1,6 @@
 //! What the ibverbs back end does beyond the contract, on the simulated adapter.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rma_fabric::sim::{Network, Profile};
 use rma_fabric::*;
@@ -109,4 +109,57 @@ fn a_peer_that_never_answers_a_greeting_is_lost_in_time() {
     rig.close(1);
     rig.node(0).fabric.probe(peer);
     rig.until("loss", |rig| rig.node(0).lost == [peer]);
+}
+
+#[test]
+fn a_queue_pair_that_cannot_be_made_costs_only_its_connection() {
+    let (network, mut rig) = Rig::simulated(Profile::Mlx5, 0, 3);
+    rig.listen(0, 1);
+    rig.signal(1, 0);
+    let (address, peer) = (rig.node(0).fabric.address().to_vec(), rig.peer(2, 0));
+    network.exhaust(&address, true);
+    let start = Instant::now();
+    rig.node(2).fabric.probe(peer);
+    rig.until("time", |_| start.elapsed() > Duration::from_millis(100));
+    rig.signal(1, 0);
+    network.exhaust(&address, false);
+    rig.signal(2, 0);
+}
+
+/// Probes `dead` peers until all are lost. Returns the last cause, and how many polls that took.
+fn lose_dead_peers(network: &Network, dead: usize, is_exhausted: bool) -> (String, usize) {
+    let options = Options { peer_timeout: Duration::from_millis(1500), ..Options::default() };
+    let (mut fabric, mut events) = (network.open(&options).unwrap(), Vec::new());
+    network.exhaust(fabric.address(), is_exhausted);
+    let addresses: Vec<_> =
+        (0..dead).map(|_| network.open(&options).unwrap().address().to_vec()).collect();
+    for address in addresses {
+        network.kill(&address);
+        let peer = fabric.connect(&address).unwrap();
+        fabric.probe(peer);
+    }
+    let polls = (0..).find(|_| {
+        fabric.poll(&mut events).unwrap();
+        std::thread::sleep(Duration::from_millis(1));
+        events.len() == dead
+    });
+    let Some(Event::Lost(_, cause)) = events.pop() else { panic!("not lost") };
+    (cause.to_string(), polls.unwrap())
+}
+
+#[test]
+fn a_probe_that_cannot_make_a_queue_pair_times_out_with_the_cause() {
+    let (cause, _) = lose_dead_peers(&Network::new(Profile::Mlx5, 0), 1, true);
+    assert!(cause.contains("Cannot allocate memory"), "{cause}");
+}
+
+#[test]
+fn looking_for_unreachable_hosts_leaves_most_polls_alone() {
+    let on_roce = (0..16).find_map(|seed| {
+        let network = Network::new(Profile::Mlx5, seed);
+        network.set_resolution_timeout(Duration::from_millis(300));
+        let (cause, polls) = lose_dead_peers(&network, 3, false);
+        cause.contains("cannot find a route").then_some(polls)
+    });
+    assert!(on_roce.unwrap() > 10, "{on_roce:?} polls");
 }

@@ -79,7 +79,11 @@ impl Adapters {
             return refuse(site, station, Errno::INVAL, "the route leads nowhere");
         };
         let is_lost = to != station && (!site.reaches(station, to) || site.dice.one_in(8));
-        if model.link == Link::Roce && is_lost { Err(Errno::TIMEDOUT) } else { Ok(to) }
+        if model.link != Link::Roce || !is_lost {
+            return Ok(to);
+        }
+        std::thread::sleep(site.resolution_timeout);
+        Err(Errno::TIMEDOUT)
     }
 
     pub fn modify(

@@ -255,7 +255,10 @@ unsafe extern "C" fn create_qp(domain: *mut ibv_pd, wish: *mut ibv_qp_init_attr)
     // SAFETY: both are live.
     let (handle, wish) = unsafe { (handle(domain), &*wish) };
     let uses = [domain.addr(), wish.send_cq.addr(), wish.recv_cq.addr(), wish.srq.addr()];
-    let pair = create(handle, &uses, |adapters, _, station| {
+    let pair = create(handle, &uses, |adapters, site, station| {
+        if site[station].is_exhausted {
+            return Err(Errno::NOMEM);
+        }
         Ok(ibv_qp { qp_num: adapters.add_pair(station, wish)?, ..Default::default() })
     });
     // SAFETY: the queue pair is new, or null.

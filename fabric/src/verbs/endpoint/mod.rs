@@ -156,7 +156,7 @@ impl Endpoint {
             Request::GreetingOut(slot) => mailbox.sent(device, slot, completion)?,
             Request::GreetingIn(slot) => {
                 if let Some(greeting) = mailbox.received(device, slot, completion)? {
-                    self.connections.greeted(device, &greeting, events)?;
+                    self.connections.greeted(device, &greeting, events);
                 }
             }
         }
@@ -328,10 +328,7 @@ impl Fabric for Endpoint {
                     self.post_marker(peer);
                 }
             }
-            _ => match self.connections.dial(&self.device, peer) {
-                Ok(()) => self.connections.redial(&self.device, &mut self.deferred),
-                Err(error) => fail(&mut self.failure, error),
-            },
+            _ => self.connections.dial(&self.device, peer, &mut self.deferred),
         }
     }
 }

@@ -113,8 +113,8 @@ impl Endpoint {
             return Err(Error::clone(error));
         }
         if connection.link.as_ref().is_none_or(|link| link.phase != Phase::Established) {
-            self.connections.dial(&self.device, peer)?;
-            self.connections.redial(&self.device, &mut self.deferred);
+            self.connections.prepare(&self.device, peer)?;
+            self.connections.dial(&self.device, peer, &mut self.deferred);
         }
         Ok(Posted::Again)
     }
