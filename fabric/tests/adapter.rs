@@ -38,7 +38,7 @@ fn impossible_choices_are_named() {
         let Err(refusal) = verbs(&options) else { panic!("{options:?}") };
         assert!(refusal.to_string().contains(reason), "{refusal}");
         // Another back end may have the device, but a working port's settings must be put right.
-        let is_elsewhere = options.device.is_some() || options.port.is_some();
+        let is_elsewhere = options.device.is_some();
         assert_eq!(matches!(refusal, Error::Unavailable(_)), is_elsewhere, "{refusal}");
     }
 }

@@ -9,7 +9,7 @@ use super::library::Library;
 use super::provider::{Class, Provider};
 use super::sys::*;
 use crate::text::text;
-use crate::{Atomics, Device, Options, survey};
+use crate::{Atomics, Device, Options, Result, survey};
 
 /// One provider on one device: a single `fi_info` that the library allocated.
 pub struct Info {
@@ -89,17 +89,17 @@ impl Info {
     }
 
     /// Every device on which `provider` can do what we need, in libfabric's order.
-    pub fn query(library: Library, provider: &Provider, loopback: bool) -> Vec<Self> {
+    pub fn query(library: Library, provider: &Provider, loopback: bool) -> Result<Vec<Self>> {
         let hints = Self::hints(library, provider);
         let (node, flags) =
             if loopback { (c"127.0.0.1".as_ptr(), FI_SOURCE) } else { (ptr::null(), 0) };
         let mut first = ptr::null_mut();
         // SAFETY: the arguments are as fi_getinfo(3) asks, and the list lives until `list` drops.
         let mut found: Vec<Self> = unsafe {
-            if (library.getinfo)(library.api(), node, ptr::null(), flags, hints.raw, &mut first)
-                != 0
+            match (library.getinfo)(library.api(), node, ptr::null(), flags, hints.raw, &mut first)
             {
-                return Vec::new();
+                code if code == -FI_ENODATA => return Ok(Vec::new()),
+                code => library.check("fi_getinfo", code)?,
             }
             let list = Self { library, raw: first };
             iter::successors(list.raw.as_ref(), |entry| entry.next.as_ref())
@@ -113,7 +113,7 @@ impl Info {
                 // A link-local address means nothing without its scope, which differs by host.
                 && !matches!(info.ip(), Some(IpAddr::V6(ip)) if ip.is_unicast_link_local())
         });
-        found
+        Ok(found)
     }
 
     pub fn raw(&self) -> *mut fi_info {

@@ -58,7 +58,7 @@ pub(crate) fn open_in(
             env::var("FI_TCP_IFACE").ok().filter(|_| provider.name == c"net" && !loopback);
         let named = options.device.clone().or(interface);
         let (usable, others): (Vec<_>, Vec<_>) =
-            Info::query(library, provider, loopback).into_iter().partition(|info| {
+            Info::query(library, provider, loopback)?.into_iter().partition(|info| {
                 let device = info.device();
                 device.active && named.as_ref().is_none_or(|name| is_called(&device, name))
             });
@@ -114,7 +114,11 @@ pub(crate) fn survey() -> Survey {
     };
     let mut devices = Vec::new();
     for provider in PROVIDERS.iter().filter(|it| !it.name.is_empty() || provider_is_named()) {
-        for device in Info::query(library, provider, false).iter().map(Info::device) {
+        let found = match Info::query(library, provider, false) {
+            Ok(found) => found,
+            Err(error) => return Survey { library: library.name(), devices: Err(error) },
+        };
+        for device in found.iter().map(Info::device) {
             if !devices.contains(&device) {
                 devices.push(device);
             }
@@ -137,4 +141,30 @@ pub(crate) fn has_native_adapter() -> bool {
             fs::read_link(adapter.path().join("device/driver"))
                 .is_ok_and(|driver| driver.ends_with("hfi1") || driver.ends_with("efa"))
         })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::{c_char, c_int};
+
+    use super::sys::{FI_ENOMEM, fi_info};
+    use super::*;
+
+    #[test]
+    fn a_query_that_fails_is_not_taken_for_an_absent_provider() {
+        extern "C" fn getinfo(
+            _: u32,
+            _: *const c_char,
+            _: *const c_char,
+            _: u64,
+            _: *const fi_info,
+            _: *mut *mut fi_info,
+        ) -> c_int {
+            -FI_ENOMEM
+        }
+        let (library, _snapshot) = start(&Options::default()).unwrap();
+        let opened =
+            open_in(Library { getinfo, ..library }, &Options::default(), |_| true, || None);
+        assert!(matches!(opened, Err(Error::Transport(why)) if why.contains("fi_getinfo")));
+    }
 }

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use super::port::choose;
 use super::sys::*;
-use crate::Options;
+use crate::{Error, Options};
 
 /// Each adapter's NUMA node, and whether its port is active.
 const ADAPTERS: [(u32, bool); 4] = [(0, true), (1, false), (1, true), (2, false)];
@@ -102,4 +102,26 @@ fn a_rank_takes_the_nearest_active_port_unless_told_otherwise() {
     }
     assert_eq!(chosen(Some(0), Some("mlx5_2")).unwrap(), "mlx5_2:1");
     assert!(chosen(Some(1), Some("mlx5_1")).unwrap_err().contains("mlx5_1:1: the port is down"));
+}
+
+#[test]
+fn only_a_fabric_that_is_absent_gives_way_to_a_slower_one() {
+    extern "C" fn deny(_: *mut ibv_device) -> *mut ibv_context {
+        // SAFETY: every thread has an `errno`.
+        unsafe { *libc::__errno_location() = libc::EACCES };
+        ptr::null_mut()
+    }
+    static DENIED: LazyLock<Library> = LazyLock::new(|| Library {
+        __library: libloading::os::unix::Library::this().into(),
+        ibv_open_device: deny,
+        ..*LIBRARY
+    });
+    let gives_way = |library, device: Option<&str>, port| {
+        let options = Options { device: device.map(Into::into), port, ..Options::default() };
+        matches!(choose(library, &options).err().unwrap(), Error::Unavailable(_))
+    };
+    assert!(!gives_way(&DENIED, None, None));
+    assert!(!gives_way(&LIBRARY, None, Some(2)));
+    assert!(gives_way(&DENIED, Some("eth0"), None));
+    assert!(gives_way(&LIBRARY, Some("mlx5_1"), None), "its port is down");
 }

@@ -73,13 +73,25 @@ pub fn list(library: &'static Library) -> Vec<(String, io::Result<Vec<Port>>)> {
     found
 }
 
-/// The best port that `options` allow. One that works, but lacks the GID or partition that was
-/// asked for, is a mistake in the settings and no reason to settle for a slower fabric.
+/// The best port that `options` allow. A device that fails to open, or one that works but lacks
+/// the port, GID or partition that was asked for, is a mistake to put right and no reason to settle
+/// for a slower fabric.
 pub fn choose(library: &'static Library, options: &Options) -> Result<(Port, Identity)> {
     let (mut usable, mut refused, mut is_mistake) = (Vec::new(), Vec::new(), false);
-    let lenient = Options { gid_index: None, partition_key: None, ..options.clone() };
+    let lenient = Options { port: None, gid_index: None, partition_key: None, ..options.clone() };
     for (name, ports) in list(library) {
         match ports {
+            // Only a device of another kind is refused without an error number.
+            Err(error)
+                if error.raw_os_error().is_some()
+                    && options.device.as_ref().is_none_or(|it| *it == name) =>
+            {
+                is_mistake = true;
+                refused.push(format!(
+                    "{name} cannot be opened: {error}, check the rights to /dev/infiniband \
+                     or set RMA_FABRIC=ofi"
+                ));
+            }
             Err(error) => refused.push(format!("{name}: {error}")),
             Ok(ports) => {
                 for port in ports {

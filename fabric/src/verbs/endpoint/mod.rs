@@ -65,7 +65,7 @@ impl Endpoint {
         let reserved = device.receive_depth + mailbox::COMPLETIONS;
         if device.completion_depth <= reserved {
             let (port, depth) = (device.port.name(), device.completion_depth);
-            return Err(Error::Unavailable(format!(
+            return Err(Error::Transport(format!(
                 "completion queues on {port} hold {depth} entries; more than {reserved} are needed"
             )));
         }
