@@ -10,7 +10,8 @@ type Attempt = fn(&Options) -> Result<Box<dyn Fabric>>;
 /// [`Backend::Auto`] takes the first that is present of: libfabric on Slingshot, EFA or
 /// Omni-Path; ibverbs on InfiniBand or RoCE; libfabric on anything else, with TCP last. If
 /// `FI_PROVIDER` is set, it takes libfabric. A fabric that is present but fails to open is an
-/// error, never a reason to settle for a slower one.
+/// error, never a reason to settle for a slower one. One whose library or provider is missing, or
+/// whose ports are down, is not present.
 pub fn open(options: &Options) -> Result<Box<dyn Fabric>> {
     let native: Attempt = |options| ofi::open(options, Some(Class::Native));
     let any: Attempt = |options| ofi::open(options, None);
