@@ -9,16 +9,17 @@ use bytemuck::{bytes_of, pod_read_unaligned};
 
 use super::info::Info;
 use super::knock::{Attention, Knocker};
-use super::library::{Library, text};
+use super::library::Library;
 use super::liveness::{Beacon, Liveness, Pulse};
 use super::objects::{Objects, blame_pinning};
 use super::process::Snapshot;
 use super::provider::{ACCESS_ORDER, ATOMIC_ORDER, Class, Provider, WRITE_ORDER};
-use super::requests::{INLINE_SIZE, Purpose, Requests};
+use super::requests::{INLINE_SIZE, Purpose, Requests, SHARES};
 use super::sys::*;
+use crate::text::text;
 use crate::*;
 
-/// The most transmits, and the most receives, that are outstanding at once.
+/// The most transmits to one peer, and the most receives, that are outstanding at once.
 const DEPTH: usize = 256;
 /// The most completions that one poll takes.
 const BATCH: usize = 64;
@@ -65,20 +66,20 @@ impl Endpoint {
         if provider.takes_job_key && options.job_key != [0; 16] {
             info.set_job_key(&options.job_key);
         }
-        let (transmits, receives) =
-            (info.transmit().size.min(DEPTH), info.receive().size.min(DEPTH));
+        let (share, receives) = (info.transmit().size.min(DEPTH), info.receive().size.min(DEPTH));
         // TCP has no cheaper proof of arrival than a reply.
         let send_level =
             if provider.class == Class::Tcp { FI_INJECT_COMPLETE } else { FI_TRANSMIT_COMPLETE };
         let write_level =
             if provider.flush == Flush::Completion { FI_DELIVERY_COMPLETE } else { send_level };
-        let objects = Objects::open(library, provider, info, options.peers, transmits + receives)?;
+        let objects =
+            Objects::open(library, provider, info, options.peers, SHARES * share + receives)?;
         let naps = !provider.offloads_rma && !provider.wakes;
         let mut endpoint = Self {
             limits: limits(&objects, provider, receives),
             address: objects.name(MAX_ADDRESS - size_of::<Beacon>())?,
             objects,
-            requests: Requests::new(transmits, receives, send_level, write_level),
+            requests: Requests::new(share, receives, send_level, write_level),
             liveness: Liveness::new(),
             attention: naps.then(Attention::default),
             contacts: Vec::new(),
@@ -138,7 +139,7 @@ impl Endpoint {
         let error = || {
             let mut action = format!("{} failed", self.limits.name);
             // Over sockets the provider's code is a stale `errno`.
-            if entry.prov_errno != 0 && self.limits.flush != Flush::Message {
+            if entry.prov_errno != 0 && self.objects.provider.class != Class::Tcp {
                 // SAFETY: `err_data` is valid until the queue is next read.
                 let detail = unsafe {
                     let (number, data) = (entry.prov_errno, entry.err_data);
@@ -149,7 +150,7 @@ impl Endpoint {
             blame_pinning(self.objects.provider, -entry.err, 0, library.error(&action, entry.err))
         };
         match self.requests.finish(entry.op_context) {
-            Some(Purpose::Work(token)) => events.push(Event::Failed(token, error())),
+            Some(Purpose::Work(_, token)) => events.push(Event::Failed(token, error())),
             Some(Purpose::Receive(token)) => events.push(Event::Received { token, len: 0 }),
             Some(Purpose::Probe(peer)) => lose(&mut self.contacts, peer, error(), events),
             // The work that it announced fails too.
@@ -189,22 +190,27 @@ impl Fabric for Endpoint {
             return Ok(peer);
         }
         let (found, expected) = (address.len(), self.address.len());
-        if found != expected {
+        let (name, beacon) = address.split_at(found.saturating_sub(size_of::<Beacon>()));
+        let is_whole = match self.objects.info.has_text_names() {
+            true => found <= MAX_ADDRESS && name.last() == Some(&0),
+            false => found == expected,
+        };
+        if !is_whole {
             return Err(Error::Transport(format!(
-                "a peer's address has {found} bytes, but those of {} on {} have {expected}",
+                "a peer's address of {found} bytes does not suit {} on {}; ours has {expected}",
                 self.limits.name, self.limits.device
             )));
         }
-        let (name, beacon) = address.split_at(found - size_of::<Beacon>());
         let _snapshot = self.guards_connect.then(Snapshot::take);
-        // SAFETY: the name is as long as ours.
+        // SAFETY: the name is terminated text, or as long as ours.
         let inserted = unsafe { self.objects.insert(name) }?;
         let peer = Peer(self.contacts.len() as u32);
         self.contacts.push(Contact {
             address: inserted,
-            pulse: Pulse::new(pod_read_unaligned(beacon)),
+            pulse: Pulse::new(pod_read_unaligned(beacon), self.objects.provider.aborts_connecting),
             knocker: Knocker::default(),
         });
+        self.requests.add_peer();
         self.peers.insert(address.into(), peer);
         Ok(peer)
     }
@@ -220,25 +226,26 @@ impl Fabric for Endpoint {
         unsafe { self.objects.register(base, len, access, key) }
     }
 
-    fn deregister(&mut self, region: Region) {
+    unsafe fn deregister(&mut self, region: Region) {
         self.objects.deregister(region);
     }
 
     // `FI_MORE` would oblige us to post again, which a mere poll cannot do, so `more` is unused.
     unsafe fn post(&mut self, peer: Peer, work: Work<'_>, token: u64, _: bool) -> Result<Posted> {
-        let contact = &self.contacts[peer.0 as usize];
+        let contact = &mut self.contacts[peer.0 as usize];
         let code = match work {
             _ if contact.pulse.is_lost => -libc::EHOSTUNREACH,
             Work::Atomic(..) if self.limits.atomics == Atomics::Absent => -libc::EOPNOTSUPP,
             // SAFETY: the caller's promise; the address came from this endpoint's vector.
             _ => unsafe {
                 let endpoint = self.objects.endpoint.get();
-                self.requests.transmit(endpoint, contact.address, work, Purpose::Work(token))
+                self.requests.transmit(endpoint, contact.address, work, Purpose::Work(peer, token))
             },
         };
         if code != 0 {
             return Ok(self.not_posted(code, token));
         }
+        contact.pulse.is_hazardous = false;
         if self.attention.is_some() {
             match work {
                 Work::Send(_) => {}
@@ -277,7 +284,7 @@ impl Fabric for Endpoint {
             let entry = entry.as_ptr();
             // SAFETY: the provider filled the entry, though the length only for a receive.
             match self.requests.finish(unsafe { (*entry).op_context }) {
-                Some(Purpose::Work(token)) => events.push(Event::Done(token)),
+                Some(Purpose::Work(_, token)) => events.push(Event::Done(token)),
                 Some(Purpose::Receive(token)) => {
                     // SAFETY: as above.
                     events.push(Event::Received { token, len: unsafe { (*entry).len } });
@@ -299,6 +306,9 @@ impl Fabric for Endpoint {
                 code => return Err(self.objects.library.error("fi_cq_read", code)),
             }
             self.look_at_watch();
+            if let Some(mishaps) = &mut self.objects.mishaps {
+                mishaps.look(&self.objects.library)?;
+            }
             if self.attention.as_mut().is_some_and(|it| it.is_wanted(self.liveness.door())) {
                 events.push(Event::Serving);
             }

@@ -1,13 +1,15 @@
 //! Asks libfabric what it has, and picks a provider and a device.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::{iter, ptr};
 
-use super::library::{Library, text};
+use super::host::{interface, ip_of, is_bridge};
+use super::library::Library;
 use super::provider::{Class, Provider};
 use super::sys::*;
-use crate::{Atomics, Device, Options, survey};
+use crate::text::text;
+use crate::{Atomics, Device, Options, Result, survey};
 
 /// One provider on one device: a single `fi_info` that the library allocated.
 pub struct Info {
@@ -87,17 +89,17 @@ impl Info {
     }
 
     /// Every device on which `provider` can do what we need, in libfabric's order.
-    pub fn query(library: Library, provider: &Provider, loopback: bool) -> Vec<Self> {
+    pub fn query(library: Library, provider: &Provider, loopback: bool) -> Result<Vec<Self>> {
         let hints = Self::hints(library, provider);
         let (node, flags) =
             if loopback { (c"127.0.0.1".as_ptr(), FI_SOURCE) } else { (ptr::null(), 0) };
         let mut first = ptr::null_mut();
         // SAFETY: the arguments are as fi_getinfo(3) asks, and the list lives until `list` drops.
         let mut found: Vec<Self> = unsafe {
-            if (library.getinfo)(library.api(), node, ptr::null(), flags, hints.raw, &mut first)
-                != 0
+            match (library.getinfo)(library.api(), node, ptr::null(), flags, hints.raw, &mut first)
             {
-                return Vec::new();
+                code if code == -FI_ENODATA => return Ok(Vec::new()),
+                code => library.check("fi_getinfo", code)?,
             }
             let list = Self { library, raw: first };
             iter::successors(list.raw.as_ref(), |entry| entry.next.as_ref())
@@ -111,7 +113,7 @@ impl Info {
                 // A link-local address means nothing without its scope, which differs by host.
                 && !matches!(info.ip(), Some(IpAddr::V6(ip)) if ip.is_unicast_link_local())
         });
-        found
+        Ok(found)
     }
 
     pub fn raw(&self) -> *mut fi_info {
@@ -130,6 +132,12 @@ impl Info {
 
     pub fn needs(&self, mr_mode: i32) -> bool {
         self.domain().mr_mode & mr_mode != 0
+    }
+
+    /// Whether endpoints' names are C strings, and so differ in length.
+    pub fn has_text_names(&self) -> bool {
+        // SAFETY: the entry is live.
+        unsafe { (*self.raw).addr_format == FI_ADDR_STR }
     }
 
     /// The address that the endpoint will have, if the provider names endpoints by IP.
@@ -199,32 +207,4 @@ impl Info {
             && options.numa_node.is_some_and(|node| device.numa_node != Some(node));
         (loopback != options.one_machine, is_bridge(&device.name), version_6, far)
     }
-}
-
-/// # Safety
-/// `address` is null or a whole socket address.
-pub unsafe fn ip_of(address: *const libc::sockaddr) -> Option<IpAddr> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match i32::from(address.as_ref()?.sa_family) {
-            libc::AF_INET => {
-                let bits = (*address.cast::<libc::sockaddr_in>()).sin_addr.s_addr;
-                Some(Ipv4Addr::from(bits.to_ne_bytes()).into())
-            }
-            libc::AF_INET6 => {
-                let octets = (*address.cast::<libc::sockaddr_in6>()).sin6_addr.s6_addr;
-                Some(Ipv6Addr::from(octets).into())
-            }
-            _ => None,
-        }
-    }
-}
-
-/// Bridges mostly lead to containers, and have the same address on every host.
-pub fn is_bridge(name: &str) -> bool {
-    interface(name).join("bridge").exists()
-}
-
-fn interface(name: &str) -> PathBuf {
-    Path::new("/sys/class/net").join(name)
 }

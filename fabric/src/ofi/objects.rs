@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::info::Info;
 use super::library::{Library, version};
+use super::mishaps::Mishaps;
 use super::provider::{Class, Provider};
 use super::sys::*;
 use crate::random::random;
@@ -20,6 +21,7 @@ pub struct Objects {
     pub endpoint: Owned<fid_ep>,
     addresses: Owned<fid_av>,
     pub queue: Owned<fid_cq>,
+    pub mishaps: Option<Mishaps>,
     wait_set: Option<Owned<fid_wait>>,
     domain: Owned<fid_domain>,
     fabric: Owned<fid_fabric>,
@@ -94,6 +96,8 @@ impl Objects {
             let addresses =
                 Owned::open(|new| call!(domain.get(), ops => av_open(&mut table, new, null_mut())))
                     .map_err(|code| failed("fi_av_open", code))?;
+            let mishaps = provider.needs_event_queue.then(|| Mishaps::open(&fabric));
+            let mishaps = mishaps.transpose().map_err(|code| failed("fi_eq_open", code))?;
             let endpoint = Owned::open(
                 |new| call!(domain.get(), ops => endpoint(info.raw(), new, null_mut())),
             )
@@ -101,12 +105,16 @@ impl Objects {
             let fid = endpoint.fid();
             check("fi_ep_bind", call!(fid, ops => bind(addresses.fid(), 0)))?;
             check("fi_ep_bind", call!(fid, ops => bind(queue.fid(), FI_TRANSMIT | FI_RECV)))?;
+            if let Some(mishaps) = &mishaps {
+                check("fi_ep_bind", call!(fid, ops => bind(mishaps.queue.fid(), 0)))?;
+            }
             check("fi_enable", call!(fid, ops => control(FI_ENABLE as i32, null_mut())))?;
             Ok(Self {
                 regions: HashMap::new(),
                 endpoint,
                 addresses,
                 queue,
+                mishaps,
                 wait_set,
                 domain,
                 fabric,
@@ -133,7 +141,7 @@ impl Objects {
     }
 
     /// # Safety
-    /// `name` is as long as this provider's names are.
+    /// `name` is terminated if this provider's names are text, and otherwise as long as they are.
     pub unsafe fn insert(&mut self, name: &[u8]) -> Result<fi_addr_t> {
         // Providers read names as structures, so they must be aligned.
         let mut aligned = [0_u64; 32];
@@ -283,7 +291,7 @@ impl Objects {
 
 impl Drop for Objects {
     fn drop(&mut self) {
-        if self.provider.class == Class::Verbs && !self.endpoint.get().is_null() {
+        if self.provider.class == Class::Verbs && self.endpoint.is_ours() {
             self.outwait_peers();
         }
         // Outstanding work uses the regions, so the endpoint goes first. cxi refuses that while

@@ -52,6 +52,10 @@ pub struct Provider {
     pub takes_job_key: bool,
     /// Whether work for a dead peer may never fail.
     pub retries_for_ever: bool,
+    /// Whether the first work for a peer waits until it connects, and aborts the process if not.
+    pub aborts_connecting: bool,
+    /// Whether it aborts the process over an error that it has no event queue for.
+    pub needs_event_queue: bool,
 }
 
 /// What the manual pages promise of any provider.
@@ -69,12 +73,19 @@ const PORTABLE: Provider = Provider {
     registration_flags: 0,
     takes_job_key: false,
     retries_for_ever: true,
+    aborts_connecting: false,
+    needs_event_queue: false,
 };
 
 const NATIVE: Provider = Provider { class: Class::Native, ..PORTABLE };
 
-const PSM2: Provider =
-    Provider { name: c"psm2", order: ACCESS_ORDER, takes_job_key: true, ..NATIVE };
+const PSM2: Provider = Provider {
+    name: c"psm2",
+    order: ACCESS_ORDER,
+    takes_job_key: true,
+    aborts_connecting: true,
+    ..NATIVE
+};
 
 /// rxm accepts delivery completion but reports verbs' plain one. A read on the same queue pair
 /// cannot pass a write.
@@ -121,12 +132,13 @@ pub const PROVIDERS: &[Provider] = &[
         retries_for_ever: false,
         ..NATIVE
     },
-    // Whether efa's adapter or its software serves RMA depends on both ends' hardware.
+    // Whether efa's adapter or its software serves RMA depends on both ends' hardware. In
+    // software, a read whose request has arrived waits for ever for the answer.
     Provider {
         name: c"efa",
         pins_memory: true,
         message_size: 8 << 10,
-        retries_for_ever: false,
+        needs_event_queue: true,
         ..NATIVE
     },
     Provider { name: c"opx", order: ATOMIC_ORDER, message_size: 8 << 10, ..NATIVE },
@@ -175,5 +187,12 @@ pub fn library_variables(options: &Options) -> Vec<(&'static str, String)> {
         ("FI_PSM3_CONN_TIMEOUT", options.peer_timeout.as_secs().clamp(30, 86_400).to_string()),
     ];
     variables.extend(options.gid_index.map(|index| ("FI_VERBS_GID_IDX", index.to_string())));
+    // `net` has variables of its own, but stands in for `tcp`.
+    for (name, model) in [
+        ("FI_NET_PORT_LOW_RANGE", "FI_TCP_PORT_LOW_RANGE"),
+        ("FI_NET_PORT_HIGH_RANGE", "FI_TCP_PORT_HIGH_RANGE"),
+    ] {
+        variables.extend(std::env::var(model).map(|value| (name, value)));
+    }
     variables
 }

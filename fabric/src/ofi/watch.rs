@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
@@ -14,8 +14,7 @@ use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SocketFlags, SocketType, sockopt};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::info::{ip_of, is_bridge};
-use super::library::text;
+use super::listener::Listener;
 use crate::Peer;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -23,7 +22,7 @@ const SECOND: Duration = Duration::from_secs(1);
 const PERIOD: Duration = Duration::from_millis(250);
 
 pub struct Watch {
-    listener: TcpListener,
+    listener: Listener,
     watched: HashMap<Peer, Watched>,
     /// How long a kernel may be silent.
     patience: Duration,
@@ -42,17 +41,14 @@ struct Watched {
 
 impl Watch {
     pub fn new(ip: IpAddr, timeout: Duration) -> io::Result<Self> {
-        let listener = TcpListener::bind((ip, 0))?;
-        listener.set_nonblocking(true)?;
-        // While this process is stopped, each watcher takes a place in the backlog.
-        net::listen(&listener, i32::MAX)?;
+        let listener = Listener::bind(ip)?;
         // The rest of the timeout covers the keep-alive timer and the gap between probes.
         let patience = timeout.saturating_sub(3 * SECOND).max(timeout / 2);
         Ok(Self { listener, watched: HashMap::new(), patience, next_look: Duration::ZERO })
     }
 
-    pub fn port(&self) -> io::Result<u16> {
-        Ok(self.listener.local_addr()?.port())
+    pub fn port(&self) -> u16 {
+        self.listener.port
     }
 
     /// Watches `peer` until nobody has asked about it for a while.
@@ -78,8 +74,7 @@ impl Watch {
     #[cold]
     fn look_now(&mut self, now: Instant, mut lost: impl FnMut(Peer, String)) {
         self.next_look = coarse_time() + PERIOD;
-        // Bounded, so that a flood of connections cannot hold the caller here.
-        self.listener.incoming().take(256).map_while(Result::ok).for_each(drop);
+        self.listener.dismiss_callers();
         let patience = self.patience;
         self.watched.retain(|&peer, watched| match watched.check(now, patience) {
             Ok(()) => now - watched.asked < 2 * patience + 2 * SECOND,
@@ -96,25 +91,6 @@ impl Watch {
 fn coarse_time() -> Duration {
     let time = clock_gettime(ClockId::MonotonicCoarse);
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
-}
-
-/// The IPv4 address at which other hosts most likely reach this one.
-pub fn guess_ip() -> Option<IpAddr> {
-    const RUNNING: u32 = (libc::IFF_UP | libc::IFF_RUNNING) as u32;
-    let mut first = std::ptr::null_mut();
-    // SAFETY: the list is as getifaddrs(3) describes it, and is freed after its last use.
-    unsafe {
-        if libc::getifaddrs(&mut first) != 0 {
-            return None;
-        }
-        let addresses = std::iter::successors(first.as_ref(), |entry| entry.ifa_next.as_ref())
-            .filter(|entry| entry.ifa_flags & RUNNING == RUNNING)
-            .filter_map(|entry| Some((ip_of(entry.ifa_addr)?, text(entry.ifa_name))));
-        let best =
-            addresses.min_by_key(|(ip, name)| (ip.is_ipv6(), ip.is_loopback(), is_bridge(name)));
-        libc::freeifaddrs(first);
-        best.map(|(ip, _)| ip).filter(IpAddr::is_ipv4)
-    }
 }
 
 impl Watched {

@@ -27,6 +27,8 @@ mod span;
 pub(crate) mod verbs;
 mod world;
 
+use std::time::Duration;
+
 pub use profile::Profile;
 pub use site::Counts;
 use site::Site;
@@ -91,6 +93,26 @@ impl Network {
     /// Sets how many bytes each endpoint may pin, on profiles that pin memory.
     pub fn limit_pinned_memory(&self, bytes: usize) {
         self.with_site(|site| site.pinning_limit = bytes);
+    }
+
+    /// Makes libfabric's work for a dead peer wait for ever. Endpoints that open afterwards listen
+    /// on loopback, so that the real kernel can tell which have been dropped.
+    pub fn hide_deaths(&self) {
+        self.with_site(|site| site.hides_deaths = true);
+    }
+
+    /// Sets how long a call blocks on RoCE when it fails to find a host's Ethernet address.
+    pub fn set_resolution_timeout(&self, timeout: Duration) {
+        self.with_site(|site| site.resolution_timeout = timeout);
+    }
+
+    /// Takes away, or gives back, the memory from which an endpoint's library makes queue pairs or,
+    /// on efa, its records of incoming work.
+    pub fn exhaust(&self, address: &[u8], is_exhausted: bool) {
+        self.with_site(|site| {
+            let station = site.find(address);
+            site[station].is_exhausted = is_exhausted;
+        });
     }
 
     fn with_site<T>(&self, run: impl FnOnce(&mut Site) -> T) -> T {

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::ops::{Index, IndexMut};
+use std::time::Duration;
 
 use rustix::io::Errno;
 
@@ -61,6 +62,8 @@ pub struct Station {
     /// Rung whenever a link goes down, and by the device when it has something to show.
     pub bell: Bell,
     pub counts: Counts,
+    /// Whether the library has no memory left for objects of its own.
+    pub is_exhausted: bool,
     dead: bool,
 }
 
@@ -70,6 +73,10 @@ pub struct Site {
     pub dice: Dice,
     pub violations: Vec<String>,
     pub pinning_limit: usize,
+    /// Whether work for a dead peer waits for ever, so that only its kernel can tell.
+    pub hides_deaths: bool,
+    /// How long RoCE looks for a host before it gives up.
+    pub resolution_timeout: Duration,
     names: HashMap<Box<[u8]>, StationId>,
     cuts: HashSet<[StationId; 2]>,
 }
@@ -81,6 +88,8 @@ impl Site {
             dice: Dice::new(seed),
             violations: Vec::new(),
             pinning_limit: usize::MAX,
+            hides_deaths: false,
+            resolution_timeout: Duration::ZERO,
             names: HashMap::new(),
             cuts: HashSet::new(),
         }

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::sys::{self, Library, Owned};
+use crate::text::text;
 use crate::{Error, Options, Result, survey};
 
 /// Vendors whose verbs run on the host's CPU: Soft-RoCE (two codes) and Omni-Path.
@@ -62,7 +63,7 @@ pub fn list(library: &'static Library) -> Vec<(String, io::Result<Vec<Port>>)> {
         // SAFETY: the list holds `count` devices until it is freed, each with a terminated name.
         unsafe {
             let device = *devices.add(index);
-            let name = sys::text((*device).name.as_ptr());
+            let name = text((*device).name.as_ptr());
             (name.clone(), Adapter::open(library, device, name).and_then(Adapter::ports))
         }
     });
@@ -72,13 +73,25 @@ pub fn list(library: &'static Library) -> Vec<(String, io::Result<Vec<Port>>)> {
     found
 }
 
-/// The best port that `options` allow. One that works, but lacks the GID or partition that was
-/// asked for, is a mistake in the settings and no reason to settle for a slower fabric.
+/// The best port that `options` allow. A device that fails to open, or one that works but lacks
+/// the port, GID or partition that was asked for, is a mistake to put right and no reason to settle
+/// for a slower fabric.
 pub fn choose(library: &'static Library, options: &Options) -> Result<(Port, Identity)> {
     let (mut usable, mut refused, mut is_mistake) = (Vec::new(), Vec::new(), false);
-    let lenient = Options { gid_index: None, partition_key: None, ..options.clone() };
+    let lenient = Options { port: None, gid_index: None, partition_key: None, ..options.clone() };
     for (name, ports) in list(library) {
         match ports {
+            // Only a device of another kind is refused without an error number.
+            Err(error)
+                if error.raw_os_error().is_some()
+                    && options.device.as_ref().is_none_or(|it| *it == name) =>
+            {
+                is_mistake = true;
+                refused.push(format!(
+                    "{name} cannot be opened: {error}, check the rights to /dev/infiniband \
+                     or set RMA_FABRIC=ofi"
+                ));
+            }
             Err(error) => refused.push(format!("{name}: {error}")),
             Ok(ports) => {
                 for port in ports {
@@ -120,7 +133,7 @@ impl Adapter {
     ) -> io::Result<Self> {
         // SAFETY: promised by the caller.
         let (transport, path) =
-            unsafe { ((*device).transport_type, sys::text((*device).ibdev_path.as_ptr())) };
+            unsafe { ((*device).transport_type, text((*device).ibdev_path.as_ptr())) };
         if transport != sys::IBV_TRANSPORT_IB {
             return Err(io::Error::other("it speaks neither InfiniBand nor RoCE"));
         }

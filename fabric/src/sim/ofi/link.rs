@@ -67,6 +67,9 @@ impl Link {
         let is_one_job = endpoints[origin].job_key == endpoints[target].job_key;
         let mut turn = Turn { link: self, endpoints, site, manners, origin, target, caller };
         if !is_one_job || !turn.site.reaches(origin, target) {
+            if turn.site.hides_deaths {
+                return;
+            }
             turn.break_off(libc::EHOSTUNREACH);
         }
         turn.shake_hands();
@@ -113,6 +116,7 @@ impl Turn<'_> {
         for mut work in std::mem::take(&mut self.link.queue) {
             if work.ticket.is_some() {
                 arrives &= work.fetches() || !self.manners.connects;
+                self.endpoints[self.origin].fail_internally(self.site, self.origin, code);
                 let is_silent = work.level == FI_INJECT_COMPLETE && self.site.dice.bool();
                 self.complete(&mut work, if is_silent { Ok(Vec::new()) } else { Err(code) });
             } else if arrives {

@@ -23,6 +23,8 @@ pub struct Manners {
     pub version: u32,
     /// Whether the back end takes it only if `FI_PROVIDER` asks.
     pub on_request: bool,
+    /// Whether endpoints' names are C strings of unequal length.
+    pub has_text_names: bool,
     pub mode: u64,
     pub mr_mode: i32,
     /// Bits that it may or may not take if they are offered.
@@ -46,12 +48,15 @@ pub struct Manners {
     pub defers_receives: bool,
     /// Whether its wait descriptor fires whenever a poll is needed.
     pub wakes: bool,
+    /// Whether it sends packets of its own, and aborts if one fails with no event queue bound.
+    pub reports_events: bool,
 }
 
 const SOFTWARE: Manners = Manners {
     name: c"",
     version: version(2, 6),
     on_request: false,
+    has_text_names: false,
     mode: 0,
     mr_mode: 0,
     optional_mr_mode: 0,
@@ -66,6 +71,7 @@ const SOFTWARE: Manners = Manners {
     honours_delivery: true,
     defers_receives: false,
     wakes: false,
+    reports_events: false,
 };
 
 const PSM2: Manners = Manners {
@@ -116,6 +122,7 @@ pub fn of(profile: Profile) -> Option<Manners> {
             optional_mr_mode: FI_MR_LOCAL,
             key_size: 4,
             pins_memory: true,
+            reports_events: true,
             order: ATOMIC_ORDER | FI_ORDER_SAS,
             order_sizes: [0; 3],
             ..SOFTWARE
@@ -143,6 +150,7 @@ pub fn of(profile: Profile) -> Option<Manners> {
         },
         Profile::Shm => Manners {
             name: c"shm",
+            has_text_names: true,
             on_request: true,
             optional_mr_mode: FI_MR_VIRT_ADDR,
             order: FI_ORDER_SAS,

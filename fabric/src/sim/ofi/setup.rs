@@ -5,10 +5,10 @@
 use std::ffi::{c_int, c_void};
 use std::mem::zeroed;
 
-use super::calls;
 use super::endpoint::{Class, Endpoint};
 use super::objects::{Face, Object, Registration, descriptor_of, handle};
 use super::provider::{Provider, refuse};
+use super::{calls, names};
 use crate::ofi::sys::*;
 use crate::sim::regions::{self, LOCAL_READ, LOCAL_WRITE, REMOTE_READ, REMOTE_WRITE, Region};
 use crate::sim::site::Site;
@@ -16,10 +16,6 @@ use crate::sim::span::Span;
 use crate::sim::world::Handle;
 
 const KEY_NOT_AVAILABLE: u64 = u64::MAX;
-
-/// [`NAME_TAG`], and then the endpoint's station.
-type Name = [u64; 2];
-const NAME_TAG: u64 = u64::from_le_bytes(*b"sim name");
 
 /// A function table in which all that is not named is missing.
 macro_rules! table {
@@ -40,8 +36,11 @@ unsafe fn create<T>(handle: Handle<Provider>, class: Class, out: *mut *mut T) ->
     face.fid.ops = table!(fi_ops { close: close, bind: bind, control: control });
     match class {
         Class::Fabric => {
-            face.fabric.ops =
-                table!(fi_ops_fabric { domain: open_domain, trywait: calls::try_wait });
+            face.fabric.ops = table!(fi_ops_fabric {
+                domain: open_domain,
+                eq_open: open_events,
+                trywait: calls::try_wait
+            });
         }
         Class::Domain => {
             face.domain.mr = table!(fi_ops_mr { reg: register });
@@ -58,9 +57,10 @@ unsafe fn create<T>(handle: Handle<Provider>, class: Class, out: *mut *mut T) ->
                 strerror: calls::describe_error,
             });
         }
-        Class::Addresses => face.addresses.ops = table!(fi_ops_av { insert: insert }),
+        Class::Events => face.events.ops = table!(fi_ops_eq { readerr: calls::read_event }),
+        Class::Addresses => face.addresses.ops = table!(fi_ops_av { insert: names::insert }),
         Class::Endpoint => {
-            face.endpoint.cm = table!(fi_ops_cm { getname: name });
+            face.endpoint.cm = table!(fi_ops_cm { getname: names::name });
             face.endpoint.msg = table!(fi_ops_msg { recv: calls::receive, sendmsg: calls::send });
             face.endpoint.rma = table!(fi_ops_rma { readmsg: calls::read, writemsg: calls::write });
             face.endpoint.atomic = table!(fi_ops_atomic {
@@ -141,6 +141,22 @@ unsafe extern "C" fn open_queue(
     0
 }
 
+unsafe extern "C" fn open_events(
+    fabric: *mut fid_fabric,
+    _: *mut fi_eq_attr,
+    out: *mut *mut fid_eq,
+    _: *mut c_void,
+) -> c_int {
+    // SAFETY: the fabric is open and `out` writable.
+    unsafe {
+        if !handle(fabric).enter(|provider, _, _| provider.manners.reports_events) {
+            return -FI_ENOSYS;
+        }
+        create_in(fabric, Class::Events, out);
+    }
+    0
+}
+
 unsafe extern "C" fn open_addresses(
     domain: *mut fid_domain,
     attributes: *mut fi_av_attr,
@@ -170,41 +186,6 @@ unsafe extern "C" fn open_endpoint(
         create_in(domain, Class::Endpoint, out);
     }
     0
-}
-
-unsafe extern "C" fn name(endpoint: fid_t, name: *mut c_void, len: *mut usize) -> c_int {
-    // SAFETY: the endpoint is open, and `name` has the room that `len` says.
-    unsafe {
-        if len.replace(size_of::<Name>()) < size_of::<Name>() {
-            return -(FI_ETOOSMALL as i32);
-        }
-        let words = handle(endpoint).enter(|_, _, me| [NAME_TAG, me as u64]);
-        name.cast::<Name>().write_unaligned(words);
-    }
-    0
-}
-
-unsafe extern "C" fn insert(
-    addresses: *mut fid_av,
-    name: *const c_void,
-    _count: usize,
-    out: *mut fi_addr_t,
-    _flags: u64,
-    _: *mut c_void,
-) -> c_int {
-    // SAFETY: the vector is open, `name` is as long and aligned as ours, and `out` is writable.
-    unsafe {
-        let [tag, station] = name.cast::<Name>().read();
-        handle(addresses).enter(|provider, _, me| {
-            if tag != NAME_TAG || !provider.endpoints.exists(station as usize) {
-                return 0;
-            }
-            let endpoint = &mut provider.endpoints[me];
-            out.write(endpoint.first_address + endpoint.addresses.len() as u64);
-            endpoint.addresses.push(station as usize);
-            1
-        })
-    }
 }
 
 unsafe extern "C" fn register(
@@ -268,6 +249,9 @@ unsafe extern "C" fn bind(object: *mut fid, other: *mut fid, flags: u64) -> c_in
             (Class::Endpoint, Class::Queue) if !endpoint.enabled => {
                 endpoint.queue_is_bound = flags == FI_TRANSMIT | FI_RECV;
             }
+            (Class::Endpoint, Class::Events) if !endpoint.enabled => {
+                endpoint.events = Some(Vec::new())
+            }
             (Class::Region, Class::Endpoint) if endpoint.manners.mr_mode & FI_MR_ENDPOINT != 0 => {
                 object.registration.is_bound = true;
             }
@@ -316,9 +300,9 @@ unsafe extern "C" fn close(object: *mut fid) -> c_int {
         let endpoint = &mut provider.endpoints[me];
         let is_open = |class: Class| endpoint.open[class as usize] > 0;
         let users: &[Class] = match class {
-            Class::Fabric => &[Class::Domain],
+            Class::Fabric => &[Class::Domain, Class::Events],
             Class::Domain => &[Class::Queue, Class::Addresses, Class::Endpoint, Class::Region],
-            Class::Queue | Class::Addresses => &[Class::Endpoint],
+            Class::Queue | Class::Events | Class::Addresses => &[Class::Endpoint],
             Class::Endpoint | Class::Region => &[],
         };
         if let Some(user) = users.iter().find(|&&user| is_open(user)) {

@@ -12,6 +12,7 @@ use super::chain::{self, Chain};
 use super::connection::{Connections, Link, Phase};
 use super::device::{self, Device, Registration};
 use super::mailbox;
+use super::pinned::Pinned;
 use super::request::{Completion, Request};
 use super::self_test::{self, AtomicResults};
 use super::send_queue::Slot;
@@ -64,7 +65,7 @@ impl Endpoint {
         let reserved = device.receive_depth + mailbox::COMPLETIONS;
         if device.completion_depth <= reserved {
             let (port, depth) = (device.port.name(), device.completion_depth);
-            return Err(Error::Unavailable(format!(
+            return Err(Error::Transport(format!(
                 "completion queues on {port} hold {depth} entries; more than {reserved} are needed"
             )));
         }
@@ -100,7 +101,8 @@ impl Endpoint {
             device,
         };
         if endpoint.device.has_atomics() {
-            match self_test::run(&mut endpoint, options.peer_timeout)? {
+            let memory = Pinned::new(&endpoint.device, Access::Remote)?;
+            match self_test::run(&mut endpoint, memory, options.peer_timeout)? {
                 AtomicResults::HostOrder => {}
                 AtomicResults::Reversed => endpoint.reverses_atomics = true,
                 AtomicResults::Wrong => {
@@ -111,10 +113,6 @@ impl Endpoint {
             endpoint.connections.forget_names();
         }
         Ok(endpoint)
-    }
-
-    pub fn device(&self) -> &Device {
-        &self.device
     }
 
     /// Does everything that is due, and says whether there were completions.
@@ -158,7 +156,7 @@ impl Endpoint {
             Request::GreetingOut(slot) => mailbox.sent(device, slot, completion)?,
             Request::GreetingIn(slot) => {
                 if let Some(greeting) = mailbox.received(device, slot, completion)? {
-                    self.connections.greeted(device, &greeting, events)?;
+                    self.connections.greeted(device, &greeting, events);
                 }
             }
         }
@@ -248,7 +246,7 @@ impl Fabric for Endpoint {
         Ok(Region { handle: self.regions.insert(registration), descriptor, remote })
     }
 
-    fn deregister(&mut self, region: Region) {
+    unsafe fn deregister(&mut self, region: Region) {
         self.regions.remove(region.handle);
     }
 
@@ -330,10 +328,7 @@ impl Fabric for Endpoint {
                     self.post_marker(peer);
                 }
             }
-            _ => match self.connections.dial(&self.device, peer) {
-                Ok(()) => self.connections.redial(&self.device, &mut self.deferred),
-                Err(error) => fail(&mut self.failure, error),
-            },
+            _ => self.connections.dial(&self.device, peer, &mut self.deferred),
         }
     }
 }
