@@ -83,6 +83,8 @@ fn bad_variables_get_the_nearest_valid_one() {
     ] {
         assert_refused(from_variable(name, value), expected);
     }
+    let unlike_any = from_variable("RMA_FABRIC", "tcp").unwrap_err().to_string();
+    assert!(unlike_any.ends_with("choose from auto, ofi, verbs"), "{unlike_any}");
 }
 
 #[test]
