@@ -1,13 +1,18 @@
 //! Synchronisation calls.
 
 use std::ffi::c_int;
+use std::sync::atomic::Ordering::Relaxed;
 
+use rma_core::ErrorKind;
 use rma_core::raw::{self, Assert, LockMode};
 
 use crate::error::{Result, fail};
 use crate::host::*;
-use crate::host_requests::{poll_host, poll_host_now_and_then};
-use crate::window::{glance_at, on_window, target_rank};
+use crate::host_requests::{poll_host, poll_host_every};
+use crate::window::{Window, glance_at, on_window, target_rank};
+
+/// How many flushes and unlocks give the host one turn.
+const COMPLETIONS: u16 = 4096;
 
 export! {
     fn MPI_Win_fence(modes: c_int, win: Win) {
@@ -47,11 +52,17 @@ export! {
     }
 
     fn MPI_Win_lock(lock_type: c_int, rank: c_int, modes: c_int, win: Win) {
-        on_target(CALL, win, rank, |engine, rank| Ok(engine.lock(rank, lock_mode(lock_type)?, assertions(modes)?)?))
+        on_window(CALL, win, |window| match target_rank(rank)? {
+            Some(rank) => Ok(window.engine.lock(rank, lock_mode(lock_type)?, assertions(modes)?)?),
+            None => Ok(_ = window.null_locks.fetch_add(1, Relaxed)),
+        })
     }
 
     fn MPI_Win_unlock(rank: c_int, win: Win) {
-        on_target(CALL, win, rank, |engine, rank| Ok(engine.unlock(rank)?))
+        completing(CALL, win, |window| match target_rank(rank)? {
+            Some(rank) => Ok(window.engine.unlock(rank)?),
+            None => Ok(_ = window.null_locks.fetch_update(Relaxed, Relaxed, |locks| locks.checked_sub(1))),
+        })
     }
 
     fn MPI_Win_lock_all(modes: c_int, win: Win) {
@@ -59,19 +70,19 @@ export! {
     }
 
     fn MPI_Win_unlock_all(win: Win) {
-        on_window(CALL, win, |window| Ok(window.engine.unlock_all()?))
+        completing(CALL, win, |window| Ok(window.engine.unlock_all()?))
     }
 
     fn MPI_Win_flush(rank: c_int, win: Win) {
         with_shortcut!(
             (rank: c_int, win: Win)
-            glance_at(win).and_then(|window| window.engine.try_flush(rank as u32 as usize).then_some(())),
+            glance_at(win).and_then(|window| window.engine.try_flush(rank as u32 as usize).then(poll_host_every::<COMPLETIONS>)),
             on_target(CALL, win, rank, |engine, rank| Ok(engine.flush(rank)?))
         )
     }
 
     fn MPI_Win_flush_all(win: Win) {
-        on_window(CALL, win, |window| Ok(window.engine.flush_all()?))
+        on_all_targets(CALL, win, |engine| engine.flush_all())
     }
 
     fn MPI_Win_flush_local(rank: c_int, win: Win) {
@@ -79,19 +90,43 @@ export! {
     }
 
     fn MPI_Win_flush_local_all(win: Win) {
-        on_window(CALL, win, |window| Ok(window.engine.flush_local_all()?))
+        on_all_targets(CALL, win, |engine| engine.flush_local_all())
     }
 
     fn MPI_Win_sync(win: Win) {
         on_window(CALL, win, |window| {
             // Programs wait for a peer's store by calling this in a loop.
-            poll_host_now_and_then();
+            poll_host_every::<256>();
             Ok(window.engine.sync()?)
         })
     }
 }
 
-/// Runs a call about one target, unless that is `MPI_PROC_NULL`.
+/// Runs a call that completes operations, as a program does in a loop that polls a window.
+#[inline(always)]
+fn completing(call: &str, win: Win, body: impl FnOnce(&Window) -> Result<()>) -> Code {
+    on_window(call, win, |window| body(window).map(|()| poll_host_every::<COMPLETIONS>()))
+}
+
+/// Flushes every target, in an epoch that may have none but `MPI_PROC_NULL`.
+#[inline(always)]
+fn on_all_targets(
+    call: &str,
+    win: Win,
+    flush: impl FnOnce(&raw::Window) -> rma_core::Result<()>,
+) -> Code {
+    completing(call, win, |window| match flush(&window.engine) {
+        Err(error)
+            if matches!(error.kind(), ErrorKind::Epoch(_))
+                && window.null_locks.load(Relaxed) > 0 =>
+        {
+            Ok(())
+        }
+        flushed => Ok(flushed?),
+    })
+}
+
+/// Flushes one target, unless that is `MPI_PROC_NULL`.
 #[inline(always)]
 fn on_target(
     call: &str,
@@ -99,7 +134,7 @@ fn on_target(
     rank: c_int,
     body: impl FnOnce(&raw::Window, usize) -> Result<()>,
 ) -> Code {
-    on_window(call, win, |window| {
+    completing(call, win, |window| {
         target_rank(rank)?.map_or(Ok(()), |rank| body(&window.engine, rank))
     })
 }

@@ -2,7 +2,8 @@
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use crate::error::{Result, output};
@@ -32,7 +33,7 @@ thread_local! {
 }
 
 /// Gives the host's messages a turn.
-pub fn poll_host() {
+pub extern "C" fn poll_host() {
     POLLING_HOST.set(true);
     test_an_unfinished_request();
     POLLING_HOST.set(false);
@@ -43,14 +44,21 @@ pub fn is_polling_host() -> bool {
     POLLING_HOST.get()
 }
 
-/// Calls [`poll_host`] often enough for a loop that waits, and too seldom to slow one that works.
-#[inline]
-pub fn poll_host_now_and_then() {
-    static CALLS: AtomicU8 = AtomicU8::new(0);
-    // Threads may lose each other's counts, which only shifts a poll.
-    let calls = CALLS.load(Ordering::Relaxed).wrapping_add(1);
-    CALLS.store(calls, Ordering::Relaxed);
-    if calls == 0 {
+/// Calls [`poll_host`] once in `PERIOD` calls: often enough for a loop that waits for a peer, who
+/// may be waiting for a message, and too seldom to slow one that works.
+#[inline(always)]
+pub fn poll_host_every<const PERIOD: u16>() {
+    #[repr(align(128))]
+    struct Clock(AtomicU16);
+    // A thread-local costs a call here, so a thread's stack picks its clock. Those that share one
+    // may lose each other's counts, which only shifts a poll.
+    static CLOCKS: [Clock; 64] = [const { Clock(AtomicU16::new(0)) }; 64];
+    let on_stack = MaybeUninit::<u8>::uninit();
+    let Clock(clock) = &CLOCKS[(on_stack.as_ptr().addr() >> 21) % CLOCKS.len()];
+    let (time, is_due) = clock.load(Ordering::Relaxed).overflowing_add(u16::MAX / PERIOD + 1);
+    clock.store(time, Ordering::Relaxed);
+    if is_due {
+        std::hint::cold_path();
         poll_host();
     }
 }

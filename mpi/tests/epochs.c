@@ -76,10 +76,14 @@ WINDOW_CASE(exclusive_locks_exclude) {
 WINDOW_CASE(a_lock_may_follow_a_fence_and_be_on_nobody) {
     MPI_Win_fence(0, w->win);
     MPI_Win_lock(MPI_LOCK_EXCLUSIVE, MPI_PROC_NULL, 0, w->win);
+    MPI_Win_flush_local_all(w->win);
     MPI_Win_unlock(MPI_PROC_NULL, w->win);
     MPI_Win_lock(MPI_LOCK_EXCLUSIVE, right, 0, w->win);
     put_int(w, &rank, right);
     MPI_Win_unlock(right, w->win);
+    MPI_Win_lock(MPI_LOCK_SHARED, MPI_PROC_NULL, 0, w->win);
+    MPI_Win_flush_all(w->win);
+    MPI_Win_unlock(MPI_PROC_NULL, w->win);
     MPI_Win_fence(0, w->win);
     CHECK_EQUAL(*(int *)w->mine, left);
 }

@@ -156,6 +156,9 @@ PASSIVE_CASE(null_targets_and_empty_transfers_do_nothing) {
     MPI_Get_accumulate(&value, 1, MPI_INT, &result, 1, MPI_INT, MPI_PROC_NULL, 0, 1, MPI_INT, MPI_SUM, w->win);
     MPI_Fetch_and_op(&value, &result, MPI_INT, MPI_PROC_NULL, 0, MPI_SUM, w->win);
     MPI_Compare_and_swap(&value, &value, &result, MPI_INT, MPI_PROC_NULL, 0, w->win);
+    /* An absent neighbour's count is often 0 on one side only. */
+    MPI_Put(&value, 1, MPI_INT, MPI_PROC_NULL, 0, 0, MPI_INT, w->win);
+    MPI_Get(&result, 0, MPI_INT, MPI_PROC_NULL, 0, 1, MPI_INT, w->win);
     MPI_Win_flush(MPI_PROC_NULL, w->win);
     MPI_Put(NULL, 0, MPI_INT, right, 2 * WINDOW_BYTES, 0, MPI_INT, w->win);
     MPI_Get(NULL, 3, empty, right, 0, 0, MPI_DOUBLE, w->win);

@@ -114,7 +114,7 @@ PASSIVE_CASE(a_target_serves_wherever_it_is) {
     }
 }
 
-typedef enum { IN_FENCE, IN_WIN_WAIT, IN_WIN_TEST, IN_WIN_SYNC, ENGINE_PLACES } EnginePlace;
+typedef enum { IN_FENCE, IN_WIN_WAIT, IN_WIN_TEST, IN_WIN_SYNC, IN_FLUSHES, IN_UNLOCKS, ENGINE_PLACES } EnginePlace;
 
 /* Rank 0 stays in `place` until rank 1 comes there too. */
 static void meet_in_the_engine(const Window *w, EnginePlace place) {
@@ -127,6 +127,16 @@ static void meet_in_the_engine(const Window *w, EnginePlace place) {
         if (rank == 1) MPI_Accumulate(&rank, 1, MPI_INT, 0, w->start[0], 1, MPI_INT, MPI_REPLACE, w->win);
         while (rank == 0 && *(int *)w->mine == 0) MPI_Win_sync(w->win);
         MPI_Win_unlock_all(w->win);
+    } else if (place == IN_FLUSHES || place == IN_UNLOCKS) {
+        int flag = place;
+        MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, w->win);
+        if (rank == 1) MPI_Accumulate(&flag, 1, MPI_INT, 0, w->start[0], 1, MPI_INT, MPI_REPLACE, w->win);
+        while (rank == 0 && done != flag) {
+            MPI_Fetch_and_op(NULL, &done, MPI_INT, 0, w->start[0], MPI_NO_OP, w->win);
+            if (place == IN_FLUSHES) MPI_Win_flush(0, w->win);
+            else MPI_Win_unlock(0, w->win), MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, w->win);
+        }
+        MPI_Win_unlock(0, w->win);
     } else if (rank == 0) {
         MPI_Win_post(other, 0, w->win);
         if (place == IN_WIN_WAIT) MPI_Win_wait(w->win);

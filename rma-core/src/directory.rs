@@ -5,7 +5,7 @@
 
 use std::fmt::Display;
 use std::hash::{Hash, Hasher};
-use std::io;
+use std::io::{self, Write};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -201,7 +201,8 @@ impl Directory {
         if is_long {
             let (me, seconds) = (self.job.id(self.me).rank, waited.as_secs_f64());
             let line = format!("rma: rank {me} has waited {seconds:.1} s for {what}\n");
-            eprint!("{line}");
+            // A closed stream must not make a wait unwind.
+            let _ = io::stderr().write_all(line.as_bytes());
         }
         is_long
     }

@@ -225,6 +225,9 @@ unsafe fn put_general(
     place: Place,
     target: Data,
 ) -> Issued {
+    if place.rank == MPI_PROC_NULL {
+        return Ok(None);
+    }
     let [first, second] = &mut [None, None];
     let origin = origin.bytes(first)?;
     let target = target.bytes(second)?.receiving(&origin, "target")?;
@@ -257,6 +260,9 @@ unsafe fn get_general(
     place: Place,
     target: Data,
 ) -> Issued {
+    if place.rank == MPI_PROC_NULL {
+        return Ok(None);
+    }
     let [first, second] = &mut [None, None];
     let target = target.bytes(first)?;
     let origin = origin.bytes(second)?.receiving(&target, "origin")?;
@@ -303,6 +309,9 @@ unsafe fn accumulate_general(
     target: Data,
     op: Op,
 ) -> Issued {
+    if place.rank == MPI_PROC_NULL {
+        return Ok(None);
+    }
     let [first, second] = &mut [None, None];
     let origin = origin.elements(first)?;
     let items = target.elements(second)?.receiving(&origin, "target")?;
@@ -354,6 +363,9 @@ unsafe fn get_accumulate_general(
     target: Data,
     op: Op,
 ) -> Issued {
+    if place.rank == MPI_PROC_NULL {
+        return Ok(None);
+    }
     let [first, second, third] = &mut [None, None, None];
     let items = target.elements(first)?;
     // With MPI_NO_OP the origin's arguments may be anything.

@@ -117,7 +117,17 @@ fn create(
         Description::publish(handle, &engine);
         let group = output(|group| Comm_group(comm, group))?;
         let (origins, targets) = (Translations::default(), Translations::default());
-        register(handle, Window { engine, group, origins, targets, hints: Mutex::new(hints) });
+        register(
+            handle,
+            Window {
+                engine,
+                group,
+                origins,
+                targets,
+                null_locks: 0.into(),
+                hints: Mutex::new(hints),
+            },
+        );
         win.set(handle)
     })
 }

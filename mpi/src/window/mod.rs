@@ -8,6 +8,7 @@ mod queries;
 
 use std::ffi::c_int;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
 
 pub use checks::checked_size;
 pub use info::alignment;
@@ -28,6 +29,8 @@ pub struct Window {
     pub origins: Translations,
     /// Groups given to `MPI_Win_start`.
     pub targets: Translations,
+    /// How many locks on `MPI_PROC_NULL` are open, of which the engine knows nothing.
+    pub null_locks: AtomicUsize,
     hints: Mutex<info::HintValues>,
 }
 

@@ -33,7 +33,7 @@ pub(crate) struct Commons {
     pub settings: Settings,
     pub directory: Arc<Directory>,
     pub arena: Arc<Arena>,
-    pub wait_hook: OnceLock<fn()>,
+    pub wait_hook: OnceLock<extern "C" fn()>,
 }
 
 pub(crate) struct Engine {

@@ -103,7 +103,9 @@ impl Runtime {
     }
 
     /// Has long waits call `hook` now and then, with no lock held. Only the first hook counts.
-    pub fn set_wait_hook(&self, hook: fn()) {
+    ///
+    /// Its ABI cannot unwind, which would free buffers that the wait's operations still use.
+    pub fn set_wait_hook(&self, hook: extern "C" fn()) {
         let _ = self.engine().commons.wait_hook.set(hook);
     }
 
