@@ -166,6 +166,18 @@ CASE(an_empty_share_of_a_noncontiguous_window_has_no_address) {
     MPI_Info_free(&info);
 }
 
+CASE(empty_regions_overlap_nothing) {
+    Window own = open_window(DYNAMIC);
+    char *inside = (char *)own.mine + 8, *places[] = {own.mine, inside, inside, NULL, NULL};
+    for (int i = 0; i < LENGTH(places); i++) MPI_Win_attach(own.win, places[i], 0);
+    for (int i = 0; i < LENGTH(places); i++) MPI_Win_detach(own.win, places[i]);
+    MPI_Win_fence(0, own.win);
+    MPI_Put(&rank, 1, MPI_INT, right, own.start[right], 1, MPI_INT, own.win);
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, own.win);
+    CHECK_EQUAL(*(int *)own.mine, left);
+    close_window(&own);
+}
+
 CASE(detached_memory_can_be_attached_again) {
     Window own = open_window(DYNAMIC);
     for (int round = 1; round <= 3; round++) {

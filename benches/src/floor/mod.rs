@@ -14,7 +14,7 @@ use crate::timing::{Effort, Trial, measure};
 
 /// The bare path between the two ranks of a team.
 pub enum Floor {
-    Memory(memory::Memory),
+    Memory(Box<memory::Memory>),
     Wire(wire::Wire),
 }
 
@@ -22,7 +22,7 @@ impl Floor {
     /// Prepares for bursts of up to `span` bytes. Collective.
     pub fn open(job: &Job, pair: &Team, span: usize) -> Result<Self> {
         if shares_node(pair) {
-            memory::Memory::open(pair).map(Self::Memory)
+            memory::Memory::open(pair).map(Box::new).map(Self::Memory)
         } else {
             wire::Wire::open(job.fabric_options()?, pair, span).map(Self::Wire)
         }

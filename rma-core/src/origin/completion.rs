@@ -9,7 +9,7 @@ use super::Lane;
 use crate::engine::State;
 use crate::error::Result;
 use crate::protocol::record::{HEADER, Header, Kind};
-use crate::protocol::{Goal, Pending, Route};
+use crate::protocol::{Goal, Pending, Route, Setbacks};
 use crate::transport::Switchboard;
 
 impl Route {
@@ -85,16 +85,16 @@ impl Lane<'_> {
     /// Waits until every operation issued so far is complete and visible at the target.
     #[inline]
     pub fn flush(&self) -> Result<()> {
-        self.drain(|route| route.setbacks.report())
+        self.drain(Setbacks::report)
     }
 
     /// A flush that the program has not asked for. It leaves any refusal to the next one.
     pub fn settle(&self) -> Result<()> {
-        self.drain(|route| route.setbacks.check_not_lost())
+        self.drain(|setbacks| setbacks.check_not_lost())
     }
 
     #[inline(always)]
-    fn drain(&self, report: impl Fn(&mut Route) -> Result<()>) -> Result<()> {
+    fn drain(&self, report: impl Fn(&mut Setbacks) -> Result<()>) -> Result<()> {
         let mut begun = None;
         self.wait_for("the lock or the completion of operations", |route, board| {
             if begun.is_none() {
@@ -109,7 +109,7 @@ impl Lane<'_> {
                 // Pairs with the Acquire in `Link::is_busy`.
                 self.busy.store(false, Ordering::Release);
             }
-            Some(report(route))
+            Some(report(&mut route.setbacks))
         })?
     }
 
@@ -122,11 +122,23 @@ impl Lane<'_> {
     /// Waits until no operation issued so far uses the caller's memory.
     #[inline]
     pub fn flush_local(&self) -> Result<()> {
+        self.release_buffers(Setbacks::report_locally)
+    }
+
+    /// As [`flush_local`](Self::flush_local), for the end of an epoch that does not wait for the
+    /// target. It reports any refusal that has come by now.
+    #[inline]
+    pub fn finish_locally(&self) -> Result<()> {
+        self.release_buffers(Setbacks::report)
+    }
+
+    #[inline(always)]
+    fn release_buffers(&self, report: impl Fn(&mut Setbacks) -> Result<()>) -> Result<()> {
         let mut goal = None;
         self.wait_for("the completion of operations", |route, board| {
             route
                 .retires(board, *goal.get_or_insert(route.borrowing))
-                .then(|| route.setbacks.report())
+                .then(|| report(&mut route.setbacks))
         })?
     }
 
@@ -135,7 +147,7 @@ impl Lane<'_> {
     pub fn await_replies(&self) -> Result<()> {
         self.wait_for("the completion of operations", |route, board| match route.reply_bytes {
             0 => Some(Ok(())),
-            _ => route.retires(board, route.issued()).then(|| route.setbacks.report()),
+            _ => route.retires(board, route.issued()).then(|| route.setbacks.check_not_lost()),
         })?
     }
 

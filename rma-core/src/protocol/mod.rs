@@ -36,6 +36,7 @@ pub(crate) use operation::{Action, Comparison, Operation, blocks, reduction, run
 pub use operation::{Sink, Source, Target};
 pub(crate) use route::{Goal, LockState, Pending, Route, RouteId, Routes};
 pub(crate) use series::{Block, Series};
+pub(crate) use setbacks::Setbacks;
 
 use crate::directory::ProcessId;
 use crate::transport::{ChannelId, Recipient, Switchboard};

@@ -210,7 +210,8 @@ fn own_site(address: usize, stripes: &Stripes, holder: Holder, words: bool) -> S
 
 #[cold]
 fn refuse(board: &mut Switchboard, origin: ChannelId, ticket: u64) {
-    Header { ticket, ..Header::new(Kind::Refuse) }.send(board, origin);
+    let mark = Header { ticket, ..Header::new(Kind::Refuse) }.send(board, origin);
+    board.channel(origin).precedes_answers = mark;
 }
 
 /// A record's access to a window, found to be in order.

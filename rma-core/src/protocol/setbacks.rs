@@ -9,6 +9,8 @@ use crate::error::{Error, ErrorKind, Result};
 pub(crate) struct Setbacks {
     /// Whether the next flush fails.
     has_news: bool,
+    /// Whether the next local completion does, because a buffer will stay unfilled.
+    has_local_news: bool,
     /// A loss is for good: some buffers will never be filled, and the lock's state is unknown.
     loss: Option<(ProcessId, String)>,
     /// The target, once it has refused anything.
@@ -31,6 +33,7 @@ impl Setbacks {
     /// `entry` is that of the refused operation, if it fetches.
     pub fn note_refusal(&mut self, rank: usize, entry: Option<u64>) {
         (self.has_news, self.refuser) = (true, rank);
+        self.has_local_news |= entry.is_some();
         self.refused.extend(entry);
     }
 
@@ -48,10 +51,17 @@ impl Setbacks {
         if self.has_news {
             std::hint::cold_path();
             self.check_not_lost()?;
-            self.has_news = false;
+            (self.has_news, self.has_local_news) = (false, false);
             return Err(self.refusal());
         }
         Ok(())
+    }
+
+    /// Whether the caller's buffers are filled. A refusal is left for the next flush too.
+    #[inline(always)]
+    pub fn report_locally(&mut self) -> Result<()> {
+        self.check_not_lost()?;
+        if std::mem::take(&mut self.has_local_news) { Err(self.refusal()) } else { Ok(()) }
     }
 
     /// How the operation that ends in `entry` went.

@@ -189,20 +189,23 @@ impl Access {
     }
 
     /// Waits until one is locally complete, and returns its index; `None` if there are none.
+    /// If that one has failed, [`test_request`](Self::test_request) tells which it is.
     pub fn wait_any(&self, requests: &[Request]) -> Result<Option<usize>> {
-        let index = match requests.first().map(|&first| self.lane_of(first)) {
-            None => return Ok(None),
-            Some(None) => 0,
-            Some(Some(first)) => {
-                first.engine.wait_for(&first.wait("the completion of a request"), |state| {
-                    let is_over = |&request: &Request| {
-                        self.lane_of(request).is_none_or(|lane| lane.is_over(state, request.entry))
-                    };
-                    requests.iter().position(is_over)
-                })?
-            }
-        };
-        self.wait_request(requests[index]).map(|()| Some(index))
+        let index = (!requests.is_empty()).then(|| self.first_over(requests));
+        index.map(|index| self.wait_request(requests[index]).map(|()| index)).transpose()
+    }
+
+    /// Waits until one of some requests is complete or has failed, and returns its index.
+    pub(crate) fn first_over(&self, requests: &[Request]) -> usize {
+        let Some(first) = self.lane_of(requests[0]) else { return 0 };
+        let found = first.engine.wait_for(&first.wait("the completion of a request"), |state| {
+            let is_over = |&request: &Request| {
+                self.lane_of(request).is_none_or(|lane| lane.is_over(state, request.entry))
+            };
+            requests.iter().position(is_over)
+        });
+        // A wait that is given up fails the first request's route for good.
+        found.unwrap_or(0)
     }
 }
 

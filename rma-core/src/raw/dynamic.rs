@@ -113,8 +113,13 @@ impl Access {
             }
             let _held = link.near.is_some().then_some(gate);
             let offset = at.wrapping_sub(region.memory.address);
-            let spot =
-                Spot { memory: &region.memory, mapped: region.mapped, offset, at, generation };
+            let spot = Spot {
+                memory: &region.memory,
+                mapped: region.mapped,
+                offset,
+                at,
+                generation: Some(generation),
+            };
             // SAFETY: the region holds the target's bytes, and stays attached while the gate is held.
             return unsafe { self.carry(link, operation, spot, notifies) };
         }

@@ -46,7 +46,7 @@ impl Window {
         flushed
             .and(ordered)
             .and(met.map(drop))
-            .and(lane(other).map_or(Ok(()), |lane| lane.flush_local()))
+            .and(lane(other).map_or(Ok(()), |lane| lane.finish_locally()))
     }
 
     #[inline]

@@ -23,8 +23,8 @@ pub(super) struct Spot<'a> {
     pub offset: usize,
     /// The same place as the target names it.
     pub at: usize,
-    /// The target's generation when the memory's key was known to be alive.
-    pub generation: u64,
+    /// If the memory is attached, the target's generation when its key was known to be alive.
+    pub generation: Option<u64>,
 }
 
 impl Access {
@@ -82,7 +82,7 @@ impl Access {
             self.carry(
                 link,
                 operation,
-                Spot { memory: &description.memory, mapped, offset: at, at, generation: 0 },
+                Spot { memory: &description.memory, mapped, offset: at, at, generation: None },
                 notifies,
             )
         }
@@ -201,9 +201,9 @@ impl Access {
             }
             // Before it let go of a lock that was awaited here, the target may have detached.
             (_, None, Some(remote)) => (lane.clear_for_rdma(&way.table, operation)?
-                && way.generation.get() == spot.generation)
-                .then(|| lane.transfer(&way.table, operation, remote))
-                .transpose(),
+                && spot.generation.is_none_or(|known| known == way.generation.get()))
+            .then(|| lane.transfer(&way.table, operation, remote))
+            .transpose(),
             (_, None, None) => Ok(None),
         }
     }

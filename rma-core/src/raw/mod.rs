@@ -16,6 +16,7 @@
 //! A call that fails gives back the buffers that it would have given back otherwise. If a target
 //! refuses an operation because its memory was detached meanwhile, the next flush or unlock fails,
 //! and so does the request of one that fetches. Small gets into adjacent buffers fail together.
+//! A fence or a complete need not wait for the target, and may leave the error to the next one.
 //!
 //! ```
 //! use rma_core::raw::{Assert, Hints, Source, Target, Window};

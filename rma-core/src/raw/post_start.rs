@@ -128,7 +128,7 @@ impl Window {
         let targets = self.listed(&self.targets);
         let told = all(targets.clone().map(|link| self.tell_complete(link)));
         let done =
-            all(targets.filter_map(|link| self.busy_lane(link)).map(|lane| lane.flush_local()));
+            all(targets.filter_map(|link| self.busy_lane(link)).map(|lane| lane.finish_locally()));
         self.stamp.end();
         told.and(done)
     }

@@ -35,6 +35,8 @@ pub(crate) struct Channel {
     closed: Mark,
     /// The last message that a neighbour has to be woken for.
     pub(super) urgent: Mark,
+    /// The last message that no answer on the line for questions may overtake.
+    pub precedes_answers: Mark,
     /// Why nothing more can be sent.
     pub lost: Option<String>,
     /// Which of the switchboard's lists have this channel.
@@ -62,6 +64,7 @@ impl Channel {
             backlog: VecDeque::new(),
             closed: 0,
             urgent: 0,
+            precedes_answers: 0,
             lost: None,
             listed_due: false,
             listed_unconfirmed: false,

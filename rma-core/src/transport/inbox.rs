@@ -142,7 +142,9 @@ impl Switchboard {
         recipient: &mut impl Recipient,
     ) -> usize {
         // What was batched before has to keep its place in the stream.
-        let answer = answer.filter(|_| !self.channel(from).has_unsent());
+        let channel = self.channel(from);
+        let answer = answer
+            .filter(|_| !channel.has_unsent() && channel.has_applied(channel.precedes_answers));
         recipient.on_message(self, from, message);
         answer.map_or(0, |answer| self.channel(from).answer_with_batch(answer))
     }

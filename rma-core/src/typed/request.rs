@@ -72,24 +72,23 @@ impl<'a, M> Request<'a, M> {
     }
 
     /// Waits until one request is complete and removes it, keeping the others in order. Gives the
-    /// index that it had and its buffer, or `None` if there are no requests.
+    /// index that it had and its buffer, or `None` if there are no requests. One that has failed is
+    /// removed too, and gives its error.
     pub fn wait_any(requests: &mut Vec<Self>) -> Result<Option<(usize, M)>> {
         let Some(access) = requests.first().map(|first| first.access) else { return Ok(None) };
         let index = if requests.iter().all(|it| std::ptr::eq(it.access, access)) {
-            access.wait_any(&Vec::from_iter(requests.iter().map(|it| it.request)))?
+            access.first_over(&Vec::from_iter(requests.iter().map(|it| it.request)))
         } else {
-            Some(Self::poll_in_turn(requests)?)
+            Self::poll_in_turn(requests)
         };
-        index.map(|index| Ok((index, requests.remove(index).wait()?))).transpose()
+        Ok(Some((index, requests.remove(index).wait()?)))
     }
 
     /// Requests of several windows or contexts have no one engine to wait in.
-    fn poll_in_turn(requests: &[Self]) -> Result<usize> {
+    fn poll_in_turn(requests: &[Self]) -> usize {
         loop {
-            for (index, request) in requests.iter().enumerate() {
-                if request.test()? {
-                    return Ok(index);
-                }
+            if let Some(index) = requests.iter().position(|it| it.test().unwrap_or(true)) {
+                return index;
             }
             std::thread::yield_now();
         }

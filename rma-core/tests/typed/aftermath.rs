@@ -5,7 +5,7 @@ use std::sync::{Arc, Barrier};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rma_core::{Address, Disp, Lock, Region, Result, Team, Window};
+use rma_core::{Address, Disp, Lock, Region, Request, Result, Team, Window};
 use rma_fabric::sim::Profile;
 
 use crate::{assert_fails, job};
@@ -98,6 +98,25 @@ fn a_refused_get_fails_alone_whichever_call_comes_first() {
             |_, _, _, _| Ok(()),
         );
     }
+}
+
+#[test]
+fn local_completions_get_past_a_refusal_and_leave_it_to_the_unlock() {
+    with_a_region_detached_under_way(
+        |lock, [gone, kept], issued| {
+            lock.put(gone, &7)?;
+            let mut gets = vec![lock.start_get(gone, vec![0])?, lock.start_get(kept, vec![0; 2])?];
+            issued();
+            assert_fails(Request::wait_any(&mut gets), REFUSAL);
+            assert_eq!(Request::wait_any(&mut gets)?, Some((0, vec![2; 2])));
+            drop(gets);
+            assert_fails(lock.scope(|_| Ok(())), REFUSAL);
+            lock.scope(|_| Ok(()))?;
+            assert_fails(lock.unlock(), REFUSAL);
+            Ok(())
+        },
+        |_, _, _, _| Ok(()),
+    );
 }
 
 #[test]
