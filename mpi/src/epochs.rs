@@ -8,7 +8,7 @@ use rma_core::raw::{self, Assert, LockMode};
 
 use crate::error::{Result, fail};
 use crate::host::*;
-use crate::host_requests::{poll_host, poll_host_every};
+use crate::host_requests::{poll_host, poll_host_every, put_off_polling};
 use crate::window::{Window, glance_at, on_window, target_rank};
 
 /// How many flushes and unlocks give the host one turn.
@@ -76,7 +76,8 @@ export! {
     fn MPI_Win_flush(rank: c_int, win: Win) {
         with_shortcut!(
             (rank: c_int, win: Win)
-            glance_at(win).and_then(|window| window.engine.try_flush(rank as u32 as usize).then(poll_host_every::<COMPLETIONS>)),
+            put_off_polling::<COMPLETIONS>()
+                .and_then(|()| glance_at(win)?.engine.try_flush(rank as u32 as usize).then_some(())),
             on_target(CALL, win, rank, |engine, rank| Ok(engine.flush(rank)?))
         )
     }
@@ -105,7 +106,11 @@ export! {
 /// Runs a call that completes operations, as a program does in a loop that polls a window.
 #[inline(always)]
 fn completing(call: &str, win: Win, body: impl FnOnce(&Window) -> Result<()>) -> Code {
-    on_window(call, win, |window| body(window).map(|()| poll_host_every::<COMPLETIONS>()))
+    on_window(call, win, |window| {
+        // Behind the body's fence, the count would hold up the next one.
+        poll_host_every::<COMPLETIONS>();
+        body(window)
+    })
 }
 
 /// Flushes every target, in an epoch that may have none but `MPI_PROC_NULL`.

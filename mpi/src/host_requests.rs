@@ -48,19 +48,30 @@ pub fn is_polling_host() -> bool {
 /// may be waiting for a message, and too seldom to slow one that works.
 #[inline(always)]
 pub fn poll_host_every<const PERIOD: u16>() {
-    #[repr(align(128))]
-    struct Clock(AtomicU16);
-    // A thread-local costs a call here, so a thread's stack picks its clock. Those that share one
-    // may lose each other's counts, which only shifts a poll.
-    static CLOCKS: [Clock; 64] = [const { Clock(AtomicU16::new(0)) }; 64];
-    let on_stack = MaybeUninit::<u8>::uninit();
-    let Clock(clock) = &CLOCKS[(on_stack.as_ptr().addr() >> 21) % CLOCKS.len()];
-    let (time, is_due) = clock.load(Ordering::Relaxed).overflowing_add(u16::MAX / PERIOD + 1);
-    clock.store(time, Ordering::Relaxed);
-    if is_due {
+    if put_off_polling::<PERIOD>().is_none() {
         std::hint::cold_path();
+        clock().store(0, Ordering::Relaxed);
         poll_host();
     }
+}
+
+/// Counts as a call of [`poll_host_every`], unless that would poll.
+#[inline(always)]
+pub fn put_off_polling<const PERIOD: u16>() -> Option<()> {
+    let clock = clock();
+    clock.store(clock.load(Ordering::Relaxed).checked_add(u16::MAX / PERIOD)?, Ordering::Relaxed);
+    Some(())
+}
+
+/// This thread's progress towards a poll. A thread-local costs a call in a shared library, so its
+/// stack picks a clock. Threads that share one may lose each other's counts, which shifts a poll.
+#[inline(always)]
+fn clock() -> &'static AtomicU16 {
+    #[repr(align(128))]
+    struct Padded(AtomicU16);
+    static CLOCKS: [Padded; 64] = [const { Padded(AtomicU16::new(0)) }; 64];
+    let on_stack = MaybeUninit::<u8>::uninit();
+    &CLOCKS[(on_stack.as_ptr().addr() >> 21) % CLOCKS.len()].0
 }
 
 /// Runs the host's progress loop once. A probe would need a communicator with other ranks in it,

@@ -3,7 +3,7 @@
 //! A rank's lock is a word in its shared memory. Neighbours take it themselves, and hold it on
 //! return. For another node the request travels with the epoch's first operations.
 
-use std::sync::atomic::{Ordering, fence};
+use std::sync::atomic::{AtomicU8, Ordering, fence};
 use std::time::Instant;
 
 use rma_shm::{LockMode, Turn};
@@ -23,22 +23,48 @@ const SHARED: u8 = 2;
 const EXCLUSIVE: u8 = 3;
 
 impl Window {
-    /// Opens an epoch on one rank, which need make no call. Threads may lock different ranks.
+    /// Opens an epoch on one rank, which need make no call. Threads may lock different ranks,
+    /// and as in MPI must not race to lock the same one.
     ///
     /// A thread's locks are granted in the order in which it takes them.
     #[inline(always)]
     pub fn lock(&self, rank: usize, mode: LockMode, assert: Assert) -> Result<()> {
+        self.lock_with(rank, mode, assert, |word, hold| {
+            // Pairs with the Release in `let_go`.
+            (word.load(Ordering::Acquire) == FREE)
+                .then(|| word.store(hold, Ordering::Relaxed))
+                .is_some()
+        })
+    }
+
+    /// As [`lock`](Self::lock), but of threads that race for one rank all but one are refused. That
+    /// takes an atomic instruction, a third of the time of a short epoch.
+    #[inline(always)]
+    pub(crate) fn lock_among_threads(&self, rank: usize, mode: LockMode) -> Result<()> {
+        self.lock_with(rank, mode, Assert::empty(), |word, hold| {
+            // Pairs with the Release in `let_go`.
+            word.compare_exchange(FREE, hold, Ordering::Acquire, Ordering::Relaxed).is_ok()
+        })
+    }
+
+    /// `claim` sets [`Link::hold`] if it is free.
+    #[inline(always)]
+    fn lock_with(
+        &self,
+        rank: usize,
+        mode: LockMode,
+        assert: Assert,
+        claim: impl FnOnce(&AtomicU8, u8) -> bool,
+    ) -> Result<()> {
         let link = self.link(rank)?;
         let hold = match mode {
             _ if assert.contains(Assert::NO_CHECK) => ASSERTED,
             LockMode::Shared => SHARED,
             LockMode::Exclusive => EXCLUSIVE,
         };
-        // Of two threads that lock one rank, only one may go on. Pairs with the Release in `let_go`.
-        let claim = || link.hold.compare_exchange(FREE, hold, Ordering::Acquire, Ordering::Relaxed);
         if !self.is_idle() || self.part.hints.no_locks {
             return Err(self.cannot_lock(format_args!("lock rank {}", link.rank)));
-        } else if claim().is_err() {
+        } else if !claim(&link.hold, hold) {
             return Err(self.cannot(format_args!("lock rank {} a second time", link.rank)));
         }
         let taken = self.catch_up().and_then(|()| match hold {
@@ -198,7 +224,7 @@ impl Window {
 
 #[inline(always)]
 fn let_go(link: &Link) {
-    // Pairs with the Acquire in `lock`.
+    // Pairs with the Acquire of the next claim.
     link.hold.store(FREE, Ordering::Release);
 }
 

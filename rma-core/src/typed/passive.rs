@@ -30,7 +30,7 @@ impl<T: Pod> Window<T> {
 
     #[inline]
     fn lock(&self, rank: usize, mode: LockMode) -> Result<Lock<'_, T>> {
-        self.raw.lock(rank, mode, Assert::empty())?;
+        self.raw.lock_among_threads(rank, mode)?;
         // SAFETY: the guard borrows the window.
         let access = unsafe { Access::new(self, &self.raw, OneRank(rank)) };
         Ok(Lock { access, window: PhantomData })
