@@ -5,11 +5,12 @@ use std::fmt::Debug;
 use rma_core::raw::Hints;
 use rma_core::{Element, Op, Scalar};
 
-use crate::harness::{Case, Issue, Job, Outcome, at, case, word_atomics};
+use crate::harness::{Case, Flavor, Issue, Job, Outcome, at, case, word_atomics};
 
 pub(super) const CASES: &[Case] = &[
     case!(vector_adds_race_single_adds),
     case!(the_owner_races_remote_words).ranks(2),
+    case!(word_atomics_keep_their_order).on(Flavor::SIZED),
     case!(wide_elements_are_never_torn).ranks(2),
     case!(compare_and_swap_at_every_width),
     case!(tickets_are_unique),
@@ -61,6 +62,24 @@ fn the_owner_races_remote_words(job: &Job) -> Outcome {
             window.free()?;
         }
         Ok(())
+    })
+}
+
+/// With no flush between them, many are with the fabric at once.
+fn word_atomics_keep_their_order(job: &Job) -> Outcome {
+    const ADDS: usize = 64;
+    let hardware = |settings: &mut rma_core::Settings| settings.fabric_atomics = Some(true);
+    job.restart(hardware, |job| {
+        let window = job.window_with(8, word_atomics())?;
+        let (one, olds) = (window.buffer(&[1_u64]), window.zeroed(8 * ADDS));
+        window.passive(|| {
+            for old in (0..ADDS).map(|index| olds.cell::<u64>(index)) {
+                window.fetch_and_op(one, old, at(job.right(), 0), Op::Sum, Element::U64)?;
+            }
+            Ok(())
+        })?;
+        job.check_all("the old values", &olds.read(), &Vec::from_iter(0..ADDS));
+        window.free()
     })
 }
 
