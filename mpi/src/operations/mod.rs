@@ -27,8 +27,8 @@ type Issued = Result<Option<raw::Request>>;
 
 /// Where at the target an operation goes, as the program gave it.
 #[derive(Clone, Copy)]
-struct Place {
-    rank: c_int,
+struct Place<Rank = c_int> {
+    rank: Rank,
     disp: isize,
 }
 
@@ -39,16 +39,23 @@ impl Place {
         Target::bytes(self.rank as u32 as usize, self.disp as usize, len)
     }
 
-    /// The engine's target, unless there is nobody to reach or nothing to move.
+    /// The same with the engine's rank, unless there is nobody to reach.
+    #[inline]
+    fn ranked(self) -> Result<Option<Place<usize>>> {
+        Ok(target_rank(self.rank)?.map(|rank| Place { rank, disp: self.disp }))
+    }
+}
+
+impl Place<usize> {
+    /// The engine's target, unless there is nothing to move.
     #[inline]
     fn resolve<'a>(self, window: &Window, shape: Shape<'a>) -> Result<Option<Target<'a>>> {
-        let Some(rank) = target_rank(self.rank)? else { return Ok(None) };
         if shape.size() == 0 {
             // Programs pass any displacement with an empty transfer, but the rank must exist.
-            window.engine.size_of(rank)?;
+            window.engine.size_of(self.rank)?;
             return Ok(None);
         }
-        Ok(Some(Target { rank, disp: self.disp as usize, shape }))
+        Ok(Some(Target { rank: self.rank, disp: self.disp as usize, shape }))
     }
 }
 
@@ -225,9 +232,7 @@ unsafe fn put_general(
     place: Place,
     target: Data,
 ) -> Issued {
-    if place.rank == MPI_PROC_NULL {
-        return Ok(None);
-    }
+    let Some(place) = place.ranked()? else { return Ok(None) };
     let [first, second] = &mut [None, None];
     let origin = origin.bytes(first)?;
     let target = target.bytes(second)?.receiving(&origin, "target")?;
@@ -260,9 +265,7 @@ unsafe fn get_general(
     place: Place,
     target: Data,
 ) -> Issued {
-    if place.rank == MPI_PROC_NULL {
-        return Ok(None);
-    }
+    let Some(place) = place.ranked()? else { return Ok(None) };
     let [first, second] = &mut [None, None];
     let target = target.bytes(first)?;
     let origin = origin.bytes(second)?.receiving(&target, "origin")?;
@@ -309,9 +312,7 @@ unsafe fn accumulate_general(
     target: Data,
     op: Op,
 ) -> Issued {
-    if place.rank == MPI_PROC_NULL {
-        return Ok(None);
-    }
+    let Some(place) = place.ranked()? else { return Ok(None) };
     let [first, second] = &mut [None, None];
     let origin = origin.elements(first)?;
     let items = target.elements(second)?.receiving(&origin, "target")?;
@@ -363,9 +364,7 @@ unsafe fn get_accumulate_general(
     target: Data,
     op: Op,
 ) -> Issued {
-    if place.rank == MPI_PROC_NULL {
-        return Ok(None);
-    }
+    let Some(place) = place.ranked()? else { return Ok(None) };
     let [first, second, third] = &mut [None, None, None];
     let items = target.elements(first)?;
     // With MPI_NO_OP the origin's arguments may be anything.
