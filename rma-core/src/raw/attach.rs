@@ -1,13 +1,11 @@
 //! Attaching memory to a dynamic window, and detaching it. Both are local calls.
 
-use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::atomic::Ordering;
-use std::sync::{MutexGuard, PoisonError};
 
 use rma_shm::Holder;
 
+use super::Window;
 use super::create::describe;
-use super::{Flavor, Window};
 use crate::engine::{Blame, State, Wait};
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::Attached;
@@ -21,10 +19,6 @@ impl Window {
     /// The memory stays valid for reads and writes by any rank until [`detach`](Self::detach) or
     /// [`free`](Self::free) has succeeded.
     pub unsafe fn attach(&self, base: *mut u8, size: usize) -> Result<()> {
-        if size == 0 && self.flavor() == Flavor::Dynamic {
-            *self.empty_regions().entry(base.addr()).or_default() += 1;
-            return Ok(());
-        }
         let memory = describe(self.team(), base, size)?;
         let range = memory.address..memory.address + size;
         let attached = Attached { memory, registration: None, watchers: Vec::new() };
@@ -43,13 +37,6 @@ impl Window {
     /// As in MPI, origins should have completed their operations on it. One that is still under way
     /// may be refused, and if an adapter does that, the origin loses its connection to this rank.
     pub fn detach(&self, base: *mut u8) -> Result<()> {
-        if let Entry::Occupied(mut empty) = self.empty_regions().entry(base.addr()) {
-            *empty.get_mut() -= 1;
-            if *empty.get() == 0 {
-                empty.remove();
-            }
-            return Ok(());
-        }
         let (engine, control) = (self.part.engine(), &self.part.control);
         let mut state = engine.lock();
         let region = self.regions(&mut state)?.remove(base.addr());
@@ -86,10 +73,6 @@ impl Window {
                 state.board.channel(channel).has_applied(mark).then_some(())
             })
         })
-    }
-
-    fn empty_regions(&self) -> MutexGuard<'_, BTreeMap<usize, usize>> {
-        self.empty_regions.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn regions<'a>(&self, state: &'a mut State) -> Result<&'a mut RegionTable<Attached>> {

@@ -1,10 +1,9 @@
 //! A window's attributes and its end.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Deref;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
 
 use super::part::Part;
 use super::roster::Roster;
@@ -25,8 +24,6 @@ pub struct Window {
     /// The ranks of the exposure epoch.
     pub(super) origins: Roster,
     pub(super) exposed: AtomicBool,
-    /// How many empty regions are attached at each address. They overlap nothing.
-    pub(super) empty_regions: Mutex<BTreeMap<usize, usize>>,
     needs_closing: bool,
 }
 
@@ -54,7 +51,6 @@ impl Window {
             arrivals: AtomicU64::new(0),
             origins: Roster::default(),
             exposed: AtomicBool::new(false),
-            empty_regions: Mutex::default(),
             needs_closing: true,
         }
     }
