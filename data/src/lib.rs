@@ -25,7 +25,9 @@ mod layout;
 mod scalar;
 
 pub use element::{Element, Op};
-pub use kernel::{Reduction, copy, copy_bytes, copy_run, fetch_bytes, fetch_run, gather, scatter};
+pub use kernel::{
+    Reduction, Vectors, copy, copy_bytes, copy_run, fetch_bytes, fetch_run, gather, scatter,
+};
 pub use layout::{Cursor, Layout, LayoutError, Order, Run, Shape};
 pub use scalar::{
     Complex, DoubleDouble, DoubleInt, F128, FloatFloat, FloatInt, IntInt, LongDouble,

@@ -16,7 +16,14 @@ fn reduce<T: Scalar>(op: Op, target: &[T], operand: &[T], misalign: usize) -> Ve
     let (reduction, len) = (Reduction::new(op, T::ELEMENT).unwrap(), size_of_val(target));
     assert_eq!((reduction.op(), reduction.element(), operand.len()), (op, T::ELEMENT, len + 1));
     // SAFETY: both buffers hold `len` bytes after their prefixes.
-    unsafe { reduction.apply(bytes.as_mut_ptr().add(fence.len()), operand.as_ptr().add(1), len) };
+    unsafe {
+        reduction.apply(
+            Vectors::widest(),
+            bytes.as_mut_ptr().add(fence.len()),
+            operand.as_ptr().add(1),
+            len,
+        )
+    };
     assert!(bytes.starts_with(&fence) && bytes.ends_with(&fence));
     bytes[fence.len()..][..len].chunks(size_of::<T>()).map(pod_read_unaligned).collect()
 }
@@ -184,7 +191,9 @@ fn no_op_needs_no_operand() {
     let (mut target, no_op) = ([7u64; 512], Reduction::new(Op::NoOp, Element::U64).unwrap());
     for bytes in [0, 8, 4096] {
         // SAFETY: the target holds 4096 bytes, and the operand is not read.
-        unsafe { no_op.apply(target.as_mut_ptr().cast(), std::ptr::null(), bytes) };
+        unsafe {
+            no_op.apply(Vectors::widest(), target.as_mut_ptr().cast(), std::ptr::null(), bytes)
+        };
     }
     assert_eq!(target, [7; 512]);
 }

@@ -9,26 +9,38 @@ use crate::words::{Occupied, SpinWord};
 /// The seat that no thread has.
 const NOBODY: u8 = 0;
 
+/// The same reference. The compiler would otherwise keep its base and its index for as long as the
+/// critical section lasts, and spill a value of the caller's to do so.
+#[inline(always)]
+fn in_one_register(word: &SpinWord) -> &SpinWord {
+    let mut address = std::ptr::from_ref(word);
+    // SAFETY: no instruction changes the address.
+    unsafe {
+        std::arch::asm!("/* {} */", inout(reg) address, options(pure, readonly, nostack, preserves_flags));
+        &*address
+    }
+}
+
 /// The favourite among the threads that share some locks. Zeroed memory is a valid start.
 ///
 /// A thread that has lost the favour may still be about to say that it is inside. So each has a
 /// seat that no other writes, and keeps it for life. `SEATS` is a power of two, at most 256.
 #[repr(C)]
 pub(crate) struct Bias<const SEATS: usize> {
+    inside: [SpinWord; SEATS],
     favourite: AtomicU8,
     /// The favourite, until it is known to have left for good.
     unsettled: AtomicU8,
     threads: [AtomicU64; SEATS],
-    inside: [SpinWord; SEATS],
 }
 
 impl<const SEATS: usize> Default for Bias<SEATS> {
     fn default() -> Self {
         Self {
+            inside: std::array::from_fn(|_| SpinWord::default()),
             favourite: AtomicU8::new(NOBODY),
             unsettled: AtomicU8::new(NOBODY),
             threads: std::array::from_fn(|_| AtomicU64::new(0)),
-            inside: std::array::from_fn(|_| SpinWord::default()),
         }
     }
 }
@@ -37,16 +49,27 @@ impl<const SEATS: usize> Bias<SEATS> {
     /// Lets `thread` in if it is the favourite and not inside yet. No thread is called 0.
     #[inline(always)]
     pub fn enter(&self, thread: u64) -> Option<Occupied<'_>> {
-        let favourite = self.favourite.load(Ordering::Relaxed);
-        let seat = favourite as usize % SEATS;
-        if self.threads[seat].load(Ordering::Relaxed) != thread {
+        let Some(seat) = self.favoured_seat(thread) else {
             std::hint::cold_path();
             return None;
-        }
-        let inside = self.inside[seat].occupy_unopposed()?;
+        };
+        self.enter_from(seat)
+    }
+
+    /// The seat of `thread`, if that is the favourite.
+    #[inline(always)]
+    pub fn favoured_seat(&self, thread: u64) -> Option<u8> {
+        let seat = self.favourite.load(Ordering::Relaxed);
+        (self.threads[seat as usize % SEATS].load(Ordering::Relaxed) == thread).then_some(seat)
+    }
+
+    /// As [`enter`](Self::enter), for a thread that has been found in `seat` at any time.
+    #[inline(always)]
+    pub fn enter_from(&self, seat: u8) -> Option<Occupied<'_>> {
+        let inside = in_one_register(&self.inside[seat as usize % SEATS]).occupy_unopposed()?;
         // Pairs with the heavy fence in `depose`.
         light_fence();
-        (self.favourite.load(Ordering::Relaxed) == favourite).then_some(inside)
+        (self.favourite.load(Ordering::Relaxed) == seat).then_some(inside)
     }
 
     /// Whether whoever has taken a lock must [`depose`](Self::depose) a favourite before going on.

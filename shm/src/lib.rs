@@ -38,6 +38,6 @@ pub use neighbour::Neighbour;
 pub use segment::{Extent, Segment};
 pub use slots::{Answer, Receiver, Sender};
 pub use spin::{SpinGuard, SpinLock, pause_polling};
-pub use stripes::{Gate, Held, Holder, Locks, StripeSet, Stripes};
+pub use stripes::{Gate, Held, Holder, Locks, SeatHint, StripeSet, Stripes};
 pub use thread::spawn_service;
 pub use words::{Counter, EpochLock, LockMode, Occupied, Turn};

@@ -51,6 +51,19 @@ impl Holder {
     }
 }
 
+/// Which thread of this process was last found to be the favourite of one set of locks, and in
+/// which seat. It spares that thread the search.
+#[derive(Default)]
+pub struct SeatHint(AtomicU64);
+
+impl SeatHint {
+    /// A hint is this plus the seat. Thread addresses are not 0, and below 2^48.
+    #[inline(always)]
+    fn caller() -> u64 {
+        (thread_address() as u64) << u8::BITS
+    }
+}
+
 /// Up to 32 padded locks that share a favourite. Zeroed memory is a valid start.
 #[repr(C)]
 pub struct Locks<const COUNT: usize, const SEATS: usize> {
@@ -137,6 +150,24 @@ impl<const COUNT: usize, const SEATS: usize> Locks<COUNT, SEATS> {
     #[inline(always)]
     pub fn enter(&self, holder: Holder) -> Option<Occupied<'_>> {
         self.bias.enter(holder.0)
+    }
+
+    /// As [`enter`](Self::enter) for the calling thread, if `hint` names it. The hint must have been
+    /// [updated](Self::update_hint) by no other locks.
+    #[inline(always)]
+    pub fn enter_by_hint(&self, hint: &SeatHint) -> Option<Occupied<'_>> {
+        self.bias.enter_from(u8::try_from(hint.0.load(Relaxed) ^ SeatHint::caller()).ok()?)
+    }
+
+    /// Makes `hint` name the calling thread, which is `holder`, if that is the favourite. If not it
+    /// names nobody, since an attempt to enter writes to a line that every contender reads.
+    #[inline]
+    pub fn update_hint(&self, hint: &SeatHint, holder: Holder) {
+        let seat = self.bias.favoured_seat(holder.0);
+        let word = seat.map_or(0, |seat| SeatHint::caller() | u64::from(seat));
+        if hint.0.load(Relaxed) != word {
+            hint.0.store(word, Relaxed);
+        }
     }
 
     /// Gives `holder` the memory under `set`. It must hold no other.
@@ -264,6 +295,29 @@ mod tests {
                 turns.take_while(|()| stripes.enter(Holder::thread(pid)).is_none()).count();
             assert_eq!(before + 1, (STREAK << doublings) as usize);
         }
+    }
+
+    #[test]
+    fn a_hint_admits_only_the_thread_that_it_names_and_only_while_that_is_favoured() {
+        let (stripes, hint, pid) = (Stripes::default(), SeatHint::default(), std::process::id());
+        let is_admitted = || stripes.enter_by_hint(&hint).is_some();
+        let update = || stripes.update_hint(&hint, Holder::thread(pid));
+        update();
+        assert!(!is_admitted());
+        become_favourite(&stripes, pid);
+        update();
+        let inside = stripes.enter_by_hint(&hint).expect("the hint names this thread");
+        assert!(!is_admitted(), "a thread entered twice");
+        drop(inside);
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                assert!(!is_admitted());
+                become_favourite(&stripes, pid);
+            });
+        });
+        assert!(!is_admitted());
+        update();
+        assert_eq!(hint.0.load(Relaxed), 0);
     }
 
     #[test]

@@ -160,8 +160,8 @@ fn a_spin_word_excludes() {
 #[test]
 fn a_favourite_is_alone_while_the_favour_changes_hands() {
     type Shared = (Bias<4>, SpinWord, Plain);
-    fn add((bias, word, total): &Shared, name: u64) {
-        if let Some(_inside) = bias.enter(name) {
+    fn add((bias, word, total): &Shared, name: u64, seat: &mut Option<u8>) {
+        if let Some(_inside) = seat.map_or_else(|| bias.enter(name), |seat| bias.enter_from(seat)) {
             return total.set(total.get() + 1);
         }
         until(|| (word.holder() == 0 && word.take(0, 1)).then_some(()));
@@ -170,12 +170,18 @@ fn a_favourite_is_alone_while_the_favour_changes_hands() {
             until(|| bias.settle(|_| false).then_some(()));
         }
         assert!(bias.grant(name, |_| false));
+        // One thread remembers its seat, and the other looks for it.
+        *seat = bias.favoured_seat(name).filter(|_| name == 1);
         total.set(total.get() + 1);
         word.unlock();
     }
+    fn add_twice(shared: &Shared, name: u64) {
+        let mut seat = None;
+        (0..2).for_each(|_| add(shared, name, &mut seat));
+    }
     explore(
-        |shared| (0..2).for_each(|_| add(shared, 1)),
-        |shared| (0..2).for_each(|_| add(shared, 2)),
+        |shared| add_twice(shared, 1),
+        |shared| add_twice(shared, 2),
         |(.., total): &Shared| assert_eq!(total.get(), 4),
     );
 }

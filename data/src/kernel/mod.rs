@@ -12,3 +12,4 @@ mod zip;
 
 pub use copy::{copy, copy_bytes, copy_run, fetch_bytes, fetch_run, gather, scatter};
 pub use reduction::Reduction;
+pub use vector::Vectors;

@@ -1,9 +1,10 @@
 //! The table of reductions: which operation is defined on which element, and by which loop.
 
 use std::fmt;
+use std::hint::cold_path;
 
 use super::combine::*;
-use super::vector::{BlockFn, BlockLoop, RowLoop, RowsFn, Versions};
+use super::vector::{BlockFn, BlockLoop, RowLoop, RowsFn, Vectors, Versions, in_register};
 use super::wide::*;
 use super::zip::{self, Kernel};
 use crate::{Complex, Cursor, Element, Op, Run, Shape, scalar};
@@ -45,7 +46,7 @@ impl Reduction {
     /// `op` on `element`, if it is defined.
     #[inline]
     pub fn new(op: Op, element: Element) -> Option<Self> {
-        TABLE[element as usize][op as usize].as_ref().map(Self)
+        TABLE.0[op as usize][element as usize].as_ref().map(Self)
     }
 
     /// The operation.
@@ -64,7 +65,7 @@ impl Reduction {
     pub fn apply_slices(self, target: &mut [u8], operand: &[u8]) {
         let bytes = target.len().min(operand.len()) / self.size() * self.size();
         // SAFETY: both hold that many bytes, and every kernel takes any bits.
-        unsafe { self.apply(target.as_mut_ptr(), operand.as_ptr(), bytes) }
+        unsafe { self.apply(Vectors::widest(), target.as_mut_ptr(), operand.as_ptr(), bytes) }
     }
 
     /// Combines `bytes` bytes of adjacent operands into the target.
@@ -74,17 +75,18 @@ impl Reduction {
     /// `bytes` is a multiple of the element's size. That many are writable at `target` and, except
     /// for [`Op::NoOp`], readable at `operand`.
     #[inline(always)]
-    pub unsafe fn apply(self, target: *mut u8, operand: *const u8, bytes: usize) {
+    pub unsafe fn apply(self, vectors: Vectors, target: *mut u8, operand: *const u8, bytes: usize) {
+        let is_short = || {
+            cold_path();
+            bytes < ALIGN_THRESHOLD
+        };
         // SAFETY: the caller vouches for the elements.
         unsafe {
             if bytes == self.size() {
-                (self.0.loops.one)(target, operand);
-            } else if (target.addr().is_multiple_of(CACHE_LINE) || bytes < ALIGN_THRESHOLD)
-                && let Some(block) = self.0.loops.block.known_best()
-            {
-                block(target, operand, bytes);
+                in_register(self.0.loops.one)(target, operand);
+            } else if target.addr().is_multiple_of(CACHE_LINE) || is_short() {
+                in_register(self.0.loops.block.for_vectors(vectors))(target, operand, bytes);
             } else {
-                std::hint::cold_path();
                 self.apply_aligning(target, operand, bytes);
             }
         }
@@ -204,18 +206,23 @@ impl Kernel for Reducer {
     }
 }
 
-static TABLE: [[Option<Entry>; Op::ALL.len()]; Element::ALL.len()] = {
-    let mut table = [[None; Op::ALL.len()]; Element::ALL.len()];
+/// The sums come first, and so lie where a block that ends with its page has no stores pending.
+/// A load from the same offset of any page would wait for those.
+#[repr(align(4096))]
+struct Table([[Option<Entry>; Element::ALL.len()]; Op::ALL.len()]);
+
+static TABLE: Table = {
+    let mut table = [[None; Element::ALL.len()]; Op::ALL.len()];
     let mut cell = 0;
     while cell < Element::ALL.len() * Op::ALL.len() {
         let (element, op) = (Element::ALL[cell / Op::ALL.len()], Op::ALL[cell % Op::ALL.len()]);
         if let Some(loops) = loops(op, element) {
             let size = element.size() as u8;
-            table[element as usize][op as usize] = Some(Entry { op, element, size, loops });
+            table[op as usize][element as usize] = Some(Entry { op, element, size, loops });
         }
         cell += 1;
     }
-    table
+    Table(table)
 };
 
 const fn vector<C: Combine>() -> Option<Loops> {
@@ -318,7 +325,7 @@ mod tests {
         // No byte has its two top bits set, so no float is a NaN, whose payload could differ.
         let bytes = |seed: usize| (0..1400).map(move |i| ((i * i + seed * i) % 61) as u8);
         let operand: Vec<u8> = bytes(7).collect();
-        for entry in TABLE.iter().flatten().flatten() {
+        for entry in TABLE.0.iter().flatten().flatten() {
             let (reduction, size) = (Reduction(entry), usize::from(entry.size));
             let len = 600 / size * size;
             let mut expected: Vec<u8> = bytes(3).collect();

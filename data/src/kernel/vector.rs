@@ -50,6 +50,21 @@ pub(super) fn each_row(
     }
 }
 
+/// A vector instruction set that this CPU has. Whoever keeps one need not ask again.
+#[derive(Clone, Copy, Debug)]
+pub struct Vectors(isa::Level);
+
+impl Vectors {
+    /// The set that every CPU has.
+    pub const BASELINE: Self = Self(isa::Level::Baseline);
+
+    /// The widest set.
+    #[inline]
+    pub fn widest() -> Self {
+        Self(isa::level())
+    }
+}
+
 /// One loop's versions, from the baseline instruction set to the widest.
 #[derive(Clone, Copy)]
 pub(super) struct Versions<F>([F; isa::LEVELS]);
@@ -75,59 +90,68 @@ impl<F: Copy> Versions<F> {
     /// The widest version that this CPU runs.
     #[inline]
     pub fn best(&self) -> F {
-        self.0[isa::level()]
+        self.for_vectors(Vectors::widest())
     }
 
-    /// As [`best`](Self::best), unless the CPU has yet to be asked. The caller saves no registers.
     #[inline(always)]
-    pub fn known_best(&self) -> Option<F> {
-        self.0.get(isa::known_level()).copied()
+    pub fn for_vectors(&self, vectors: Vectors) -> F {
+        self.0[vectors.0 as usize]
     }
 
     #[cfg(test)]
     pub fn supported(&self) -> &[F] {
-        &self.0[..=isa::level()]
+        &self.0[..=isa::level() as usize]
+    }
+}
+
+/// The same function, to be called through a register. On Zen 5, a call that loads its own target
+/// holds up the loads that follow it.
+#[inline(always)]
+pub(super) fn in_register<F: Copy>(function: F) -> F {
+    const { assert!(size_of::<F>() == size_of::<*const ()>()) };
+    // SAFETY: the sizes agree, and no instruction changes the bits.
+    unsafe {
+        let mut address: *const () = std::mem::transmute_copy(&function);
+        std::arch::asm!("/* {} */", inout(reg) address, options(pure, readonly, nostack, preserves_flags));
+        std::mem::transmute_copy(&address)
     }
 }
 
 /// Whether one vector holds a whole cache line.
 #[inline]
 pub(super) fn has_wide_vectors() -> bool {
-    isa::level() == 2
+    isa::level() as usize == 2
 }
 
 #[cfg(target_arch = "x86_64")]
 mod isa {
     use std::arch::is_x86_feature_detected as has;
-    use std::sync::atomic::{AtomicUsize, Ordering};
+    use std::sync::LazyLock;
 
     use super::{BlockFn, BlockLoop, RowLoop, RowsFn};
 
+    #[derive(Clone, Copy, Debug)]
+    pub enum Level {
+        Baseline,
+        Avx2,
+        Avx512,
+    }
+
     pub const LEVELS: usize = 3;
 
-    static KNOWN: AtomicUsize = AtomicUsize::new(LEVELS);
-
-    /// [`LEVELS`] until [`level`] has been called.
-    #[inline(always)]
-    pub fn known_level() -> usize {
-        KNOWN.load(Ordering::Relaxed)
-    }
-
     #[inline]
-    pub fn level() -> usize {
-        match known_level() {
-            level @ ..LEVELS => level,
-            _ => detect(),
-        }
-    }
-
-    #[cold]
-    fn detect() -> usize {
-        // Every CPU with these three has the foundation, which they imply.
-        let has_avx512 = has!("avx512bw") && has!("avx512dq") && has!("avx512vl");
-        let level = if has_avx512 { 2 } else { usize::from(has!("avx2")) };
-        KNOWN.store(level, Ordering::Relaxed);
-        level
+    pub fn level() -> Level {
+        static LEVEL: LazyLock<Level> = LazyLock::new(|| {
+            // Every CPU with these three has the foundation, which they imply.
+            if has!("avx512bw") && has!("avx512dq") && has!("avx512vl") {
+                Level::Avx512
+            } else if has!("avx2") {
+                Level::Avx2
+            } else {
+                Level::Baseline
+            }
+        });
+        *LEVEL
     }
 
     macro_rules! versions {
@@ -163,14 +187,17 @@ mod isa {
 mod isa {
     use super::{BlockFn, BlockLoop, RowLoop, RowsFn};
 
+    #[derive(Clone, Copy, Debug)]
+    pub enum Level {
+        Baseline,
+    }
+
     pub const LEVELS: usize = 1;
 
     #[inline]
-    pub fn level() -> usize {
-        0
+    pub fn level() -> Level {
+        Level::Baseline
     }
-
-    pub use level as known_level;
 
     pub const fn block<L: BlockLoop>() -> [BlockFn; LEVELS] {
         [L::block]

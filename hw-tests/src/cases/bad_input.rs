@@ -208,6 +208,8 @@ fn sizes_that_differ(job: &Job) -> Outcome {
             let (from, old) = (data.bytes(0..from), window.zeroed(old));
             refused!(job, window.get_accumulate(from, old, to, op, element), SizeMismatch, 40);
         }
+        refused!(job, window.put(data, plain.bytes(0)), SizeMismatch, 48, 0);
+        refused!(job, window.accumulate(data, plain.bytes(0), op, element), SizeMismatch, 48, 0);
         let ragged = window.accumulate(data.bytes(0..12), plain, op, element);
         refused!(job, ragged, SizeMismatch | Argument, 12);
         let split = window.accumulate(data, plain.through(&halves), op, element);

@@ -11,17 +11,22 @@ use super::View;
 pub(crate) struct At<'a> {
     rank: usize,
     offset: usize,
-    layout: Option<&'a Layout>,
+    shape: Option<Shape<'a>>,
 }
 
 /// Displacement `offset` of `rank`, for as many bytes as the origin has.
 pub(crate) fn at(rank: usize, offset: usize) -> At<'static> {
-    At { rank, offset, layout: None }
+    At { rank, offset, shape: None }
 }
 
 impl At<'_> {
     pub fn through(self, layout: &Layout) -> At<'_> {
-        At { layout: Some(layout), ..self }
+        At { shape: Some(Shape::Layout(layout)), ..self }
+    }
+
+    /// Exactly `len` bytes, whatever the size of the operation's buffers.
+    pub fn bytes(self, len: usize) -> Self {
+        Self { shape: Some(Shape::Bytes(len)), ..self }
     }
 }
 
@@ -38,7 +43,7 @@ pub(crate) trait Issue {
         Target {
             rank: at.rank,
             disp: self.base_of(at.rank).wrapping_add(at.offset),
-            shape: at.layout.map_or(Shape::Bytes(bytes), Shape::Layout),
+            shape: at.shape.unwrap_or(Shape::Bytes(bytes)),
         }
     }
 

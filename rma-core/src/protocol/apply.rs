@@ -4,13 +4,16 @@
 use std::hint::cold_path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rma_data::{Cursor, Op, Run, Shape, copy, copy_bytes, copy_run, fetch_bytes, fetch_run};
-use rma_shm::{Held, Holder, StripeSet, Stripes};
+use rma_data::{
+    Cursor, Op, Run, Shape, Vectors, copy, copy_bytes, copy_run, fetch_bytes, fetch_run,
+};
+use rma_shm::{Held, Holder, Occupied, SeatHint, StripeSet, Stripes};
 
 use super::{Action, Operation, blocks, runs};
 
 /// The most that is done before others get a turn.
-const TURN: usize = Stripes::SPAN;
+pub(crate) const TURN: usize = Stripes::SPAN;
+const WORD: usize = size_of::<u64>();
 
 /// A local buffer, consumed in packed order.
 pub(crate) struct Stream<'a> {
@@ -47,14 +50,14 @@ impl Action {
     /// # Safety
     /// The pointers are valid for what the action reads and writes.
     #[inline(always)]
-    unsafe fn update(self, target: *mut u8, operand: *const u8, len: usize) {
+    unsafe fn update(self, vectors: Vectors, target: *mut u8, operand: *const u8, len: usize) {
         // SAFETY: the caller vouches for every range.
         unsafe {
             match self {
                 Self::Get => {}
                 Self::Put => copy_bytes(target, operand, len),
                 Self::Accumulate(how) | Self::FetchAccumulate(how) => {
-                    how.apply(target, operand, len)
+                    how.apply(vectors, target, operand, len)
                 }
                 Self::CompareSwap(_) => {
                     let (mut found, mut expected) = (0u128, 0u128);
@@ -76,7 +79,7 @@ impl Action {
     pub(crate) unsafe fn next_word(self, old: u64, operand: *const u8) -> u64 {
         let mut word = old;
         // SAFETY: the local is one word long.
-        unsafe { self.update((&raw mut word).cast(), operand, 8) };
+        unsafe { self.update(Vectors::BASELINE, (&raw mut word).cast(), operand, 8) };
         word
     }
 
@@ -106,6 +109,9 @@ pub(crate) struct Site<'a> {
     pub owner: usize,
     pub stripes: &'a Stripes,
     pub holder: Holder,
+    /// If the holder is the calling thread, what it knows of its seat at the stripes.
+    pub seat: Option<&'a SeatHint>,
+    pub vectors: Vectors,
     /// Whether to use one atomic instruction per word instead of locks.
     pub words: bool,
     /// Whether what is fetched goes into a message, and not into the caller's own buffer.
@@ -139,7 +145,7 @@ impl Site<'_> {
                 (true, false) => fetch_bytes(result, self.base, len),
                 (false, _) => {}
             }
-            action.update(self.base, operand, len);
+            action.update(self.vectors, self.base, operand, len);
         }
     }
 
@@ -163,33 +169,10 @@ impl Site<'_> {
         }
     }
 
-    /// As [`try_bytes`](Self::try_bytes), for a length that may not be whole elements.
-    ///
-    /// # Safety
-    /// As `try_bytes`.
-    #[inline(always)]
-    pub unsafe fn try_whole(
-        self,
-        action: Action,
-        operand: *const u8,
-        result: *mut u8,
-        len: usize,
-    ) -> bool {
-        /// One word is so common that it gets code of its own.
-        const WORD: usize = 8;
-        // SAFETY: the caller's obligation is passed on.
-        unsafe {
-            match len {
-                WORD => action.is_whole(WORD) && self.try_bytes(action, operand, result, WORD),
-                len => action.is_whole(len) && self.try_bytes(action, operand, result, len),
-            }
-        }
-    }
-
     /// As [`apply_bytes`](Self::apply_bytes), if that takes no lock. Returns whether it did.
     ///
     /// # Safety
-    /// The pointers are valid for what the action reads and writes.
+    /// The pointers are valid for what the action reads and writes, and `len` is whole elements.
     #[inline(always)]
     pub unsafe fn try_bytes(
         self,
@@ -200,17 +183,38 @@ impl Site<'_> {
     ) -> bool {
         // SAFETY: the caller's obligation is passed on, and a word is found to be aligned.
         unsafe {
-            if action.element().is_none() {
-                self.fetch_and_update(action, operand, result, len);
-            } else if self.words {
+            if action.element().is_some() && self.words {
                 // An atomic instruction hides a jump.
                 cold_path();
-                if len != 8 || !self.base.addr().is_multiple_of(8) {
-                    return false;
-                }
-                self.apply_word(action, operand, result);
+                let is_word = len == WORD && self.base.addr().is_multiple_of(WORD);
+                is_word.then(|| self.apply_word(action, operand, result)).is_some()
+            } else if len == WORD && !matches!(action, Action::Accumulate(_)) {
+                // One word is so common that its copy gets code of its own.
+                self.try_unlocked(action, operand, result, WORD)
+            } else {
+                self.try_unlocked(action, operand, result, len)
+            }
+        }
+    }
+
+    /// Copies, or accumulates if this thread is the favourite. Returns whether it did.
+    ///
+    /// # Safety
+    /// As [`try_bytes`](Self::try_bytes).
+    #[inline(always)]
+    unsafe fn try_unlocked(
+        self,
+        action: Action,
+        operand: *const u8,
+        result: *mut u8,
+        len: usize,
+    ) -> bool {
+        // SAFETY: the caller's obligation is passed on.
+        unsafe {
+            if action.element().is_none() {
+                self.fetch_and_update(action, operand, result, len);
             } else if len <= TURN
-                && let Some(_inside) = self.stripes.enter(self.holder)
+                && let Some(_inside) = self.enter()
             {
                 self.fetch_and_update(action, operand, result, len);
             } else {
@@ -231,7 +235,8 @@ impl Site<'_> {
         result: *mut u8,
         len: usize,
     ) {
-        let piece = if self.words { 8 } else { TURN };
+        self.seat.inspect(|hint| self.stripes.update_hint(hint, self.holder));
+        let piece = if self.words { WORD } else { TURN };
         for done in (0..len).step_by(piece) {
             let (site, len) = (self.offset(done as isize), piece.min(len - done));
             let (operand, result) = (operand.wrapping_add(done), result.wrapping_add(done));
@@ -392,6 +397,14 @@ impl Site<'_> {
     fn stripes_of(&self, span: std::ops::Range<isize>) -> StripeSet {
         let address = |offset| self.owner.wrapping_add_signed(offset);
         StripeSet::over(address(span.start)..address(span.end))
+    }
+
+    #[inline(always)]
+    fn enter(&self) -> Option<Occupied<'_>> {
+        match self.seat {
+            Some(hint) => self.stripes.enter_by_hint(hint),
+            None => self.stripes.enter(self.holder),
+        }
     }
 
     #[inline]

@@ -27,7 +27,7 @@ use std::sync::Arc;
 use bytemuck::{bytes_of, try_pod_read_unaligned};
 use rma_shm::Presence;
 
-pub(crate) use apply::{Site, Stream, words};
+pub(crate) use apply::{Site, Stream, TURN, words};
 pub(crate) use control::{Control, Counts, Signals};
 pub(crate) use description::{Description, Memory};
 pub(crate) use exposure::{Attached, Exposure, Exposures, turn_after};

@@ -164,10 +164,16 @@ impl Action {
     /// Whether the buffers are plain bytes, as many as `len` bytes at the target take.
     #[inline(always)]
     pub fn suits_bytes(self, source: Shape, sink: Shape, len: usize) -> bool {
-        let operand = self.operand_len(len);
-        (matches!(source, Shape::Bytes(given) if given == operand) || operand == 0)
-            && (matches!(sink, Shape::Bytes(given) if given == len) || !self.fetches())
-            && self.is_whole(len)
+        let is = |shape, len| matches!(shape, Shape::Bytes(given) if given == len);
+        let source_suits = match self {
+            Self::Get => true,
+            Self::Put => is(source, len),
+            Self::CompareSwap(_) => is(source, 2 * len),
+            Self::Accumulate(how) | Self::FetchAccumulate(how) => {
+                is(source, len) || how.op() == Op::NoOp
+            }
+        };
+        source_suits && (is(sink, len) || !self.fetches()) && self.is_whole(len)
     }
 
     /// Whether `len` bytes are whole elements, whose sizes are powers of two.

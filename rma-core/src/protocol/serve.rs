@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::ptr::null_mut;
 
 use bytemuck::{bytes_of, pod_read_unaligned, try_pod_read_unaligned};
-use rma_data::{Run, Shape};
+use rma_data::{Run, Shape, Vectors};
 use rma_fabric::Access;
 use rma_shm::{Holder, Stripes};
 
@@ -205,7 +205,16 @@ impl Exposures {
 #[inline(always)]
 fn own_site(address: usize, stripes: &Stripes, holder: Holder, words: bool) -> Site<'_> {
     let base = std::ptr::with_exposed_provenance_mut(address);
-    Site { base, owner: address, stripes, holder, words, replies: true }
+    Site {
+        base,
+        owner: address,
+        stripes,
+        holder,
+        seat: None,
+        vectors: Vectors::widest(),
+        words,
+        replies: true,
+    }
 }
 
 #[cold]

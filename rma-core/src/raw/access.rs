@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::epoch::Stamp;
 use super::links::Links;
-use super::part::{Part, Traits};
+use super::part::Part;
 use super::roster::Roster;
 use crate::engine::{Engine, Scope};
 use crate::error::Result;
@@ -18,7 +18,6 @@ use crate::team::{Collective, Team};
 pub struct Access {
     pub(super) links: Links,
     pub(super) stamp: Stamp,
-    pub(super) word_atomics: bool,
     pub(super) pid: u32,
     /// Whether an operation has followed the last fence.
     pub(super) fence_used: AtomicBool,
@@ -47,7 +46,6 @@ impl Access {
         Self {
             links: Links::new(part.team.size()),
             stamp: Stamp::default(),
-            word_atomics: part.traits.contains(Traits::WORD_ATOMICS),
             pid: part.engine().pid,
             fence_used: AtomicBool::new(false),
             targets: Roster::default(),

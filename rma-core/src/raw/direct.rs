@@ -8,7 +8,7 @@ use super::link::Link;
 use super::part::Traits;
 use super::{Access, Flavor};
 use crate::origin::SHARED_THOUGH_MAPPED;
-use crate::protocol::{Action, Comparison};
+use crate::protocol::{Action, Comparison, TURN};
 
 /// Bytes of a rank's window that this process can load and store.
 ///
@@ -33,31 +33,35 @@ impl Access {
         has_neighbours && part.traits.contains(Traits::MAPPABLE) && part.flavor != Flavor::Dynamic
     }
 
-    /// The `len > 0` bytes at `disp`, if they are in range and mapped, and the epoch has admitted
+    /// The `len` bytes at `disp`, if they are in range and mapped, and the epoch has admitted
     /// their rank. It may be `None` for other reasons too, such as a length that is worth sharing.
     #[inline(always)]
     pub fn direct(&self, rank: usize, disp: usize, len: usize) -> Option<Direct<'_>> {
-        self.open_link(rank)?.direct(disp, len)
+        self.open_link(rank)?.direct(disp, len, longest_direct(Action::Put))
     }
 }
 
-/// Whether `len` bytes are something to copy, and too few to share with the target.
+/// The most bytes for inlined code. A longer copy is shared with the target, and a longer
+/// accumulate gives others their turns.
 #[inline(always)]
-pub(super) fn is_copied_alone(len: usize) -> bool {
-    (1..SHARED_THOUGH_MAPPED).contains(&len)
+pub(super) fn longest_direct(action: Action) -> usize {
+    if action.element().is_some() { TURN } else { SHARED_THOUGH_MAPPED - 1 }
 }
 
 impl Link {
     /// Whether an action takes one atomic instruction for each word.
     #[inline(always)]
     pub(super) fn is_by_words(&self, action: Action) -> bool {
-        self.word_atomics && action.is_on_words()
+        self.word_atomics && {
+            cold_path();
+            action.is_on_words()
+        }
     }
 
     #[inline(always)]
-    pub(super) fn direct(&self, disp: usize, len: usize) -> Option<Direct<'_>> {
+    pub(super) fn direct(&self, disp: usize, len: usize, longest: usize) -> Option<Direct<'_>> {
         // The first two tests keep the third from overflowing.
-        if is_copied_alone(len)
+        if len <= longest
             && disp < self.inline_size
             && let at = disp * self.inline_unit
             && at + len <= self.inline_size
@@ -143,7 +147,7 @@ impl Direct<'_> {
     /// Leaves out the code for word atomics, which would slow the rest.
     ///
     /// # Safety
-    /// As [`apply`](Self::apply).
+    /// The pointers are valid for what the action reads and writes.
     #[inline(always)]
     unsafe fn apply_as_favourite(
         self,
@@ -151,16 +155,24 @@ impl Direct<'_> {
         operand: *const u8,
         result: *mut u8,
     ) -> bool {
-        // SAFETY: the caller's obligation is passed on.
-        !self.link.word_atomics && unsafe { self.apply(action, operand, result) }
+        !self.link.word_atomics
+            && action.is_whole(self.len)
+            // SAFETY: the caller vouches for the pointers, and the elements are whole.
+            && unsafe { self.apply(action, operand, result) }
     }
 
     /// # Safety
-    /// The pointers are valid for what the action reads and writes.
+    /// The pointers are valid for what the action reads and writes, on whole elements.
     #[inline(always)]
     pub(super) unsafe fn apply(self, action: Action, operand: *const u8, result: *mut u8) -> bool {
-        let site = self.link.inline_site(self.at, self.link.is_by_words(action));
+        let site = |words| self.link.inline_site(self.at, words);
         // SAFETY: the site lies in the window, and the caller vouches for the buffers.
-        unsafe { site.try_whole(action, operand, result, self.len) }
+        unsafe {
+            if self.link.is_by_words(action) {
+                site(true).try_bytes(action, operand, result, self.len)
+            } else {
+                site(false).try_bytes(action, operand, result, self.len)
+            }
+        }
     }
 }

@@ -12,7 +12,7 @@ use std::sync::OnceLock;
 use rma_shm::{Block, Counter, Gate, Held, Holder};
 
 use super::Access;
-use super::direct::is_copied_alone;
+use super::direct::longest_direct;
 use super::issue::Spot;
 use super::link::Link;
 use crate::error::{ErrorKind, Result};
@@ -62,7 +62,7 @@ impl Access {
     /// has to be locked or awaited. Gives `None` if it has done nothing.
     ///
     /// # Safety
-    /// The buffers are valid for what the action reads and writes.
+    /// The buffers are valid for what the action reads and writes, and `len` is whole elements.
     #[inline(always)]
     pub(super) unsafe fn try_recent_region(
         &self,
@@ -79,11 +79,11 @@ impl Access {
             && recent.holds(at, len)
             && link.is_plain
             && !link.is_busy()
-            && is_copied_alone(len);
+            && len <= longest_direct(action);
         let base = recent.mapped.filter(|_| is_ready)?.wrapping_add(at - recent.memory.address);
         let site = link.site(base, at, link.is_by_words(action));
         // SAFETY: the region holds the bytes, and stays attached while the gate is held.
-        unsafe { site.try_whole(action, from, to, len) }.then_some(())
+        unsafe { site.try_bytes(action, from, to, len) }.then_some(())
     }
 
     #[inline(always)]
@@ -139,7 +139,7 @@ impl Access {
                 covered = memory.address + memory.size - start;
             }
         }
-        let (way, words) = (self.way(link)?, self.is_by_words(operation, at)?);
+        let (way, words) = (self.way(link)?, link.check_words(operation, at)?);
         self.lane(link, way).send(&way.table, operation, at, words)
     }
 

@@ -54,7 +54,7 @@ impl Access {
             .near
             .as_ref()
             .is_none_or(|near| near.mapped.is_none() && self.part.flavor != Flavor::Dynamic);
-        takes_messages && !self.word_atomics && link.used_way().is_some()
+        takes_messages && !link.word_atomics && link.used_way().is_some()
     }
 
     /// Takes a link into the epoch without opening it.

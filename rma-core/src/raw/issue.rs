@@ -27,6 +27,20 @@ pub(super) struct Spot<'a> {
     pub generation: Option<u64>,
 }
 
+impl Link {
+    /// Whether an operation whose target shape counts from `address` takes one atomic for each word.
+    #[inline(always)]
+    pub(super) fn check_words(&self, operation: &Operation, address: usize) -> Result<bool> {
+        let words = self.is_by_words(operation.action);
+        if words && !operation.spilled().has_aligned_words(address) {
+            return Err(Error::argument(
+                "a window with the word_atomics hint needs its 64-bit elements aligned",
+            ));
+        }
+        Ok(words)
+    }
+}
+
 impl Access {
     /// Issues any operation. Returns the last pending entry that uses the caller's memory, or 0.
     #[inline(never)]
@@ -88,18 +102,6 @@ impl Access {
         }
     }
 
-    /// Whether an operation whose target shape counts from `address` takes one atomic for each word.
-    #[inline(always)]
-    pub(super) fn is_by_words(&self, operation: &Operation, address: usize) -> Result<bool> {
-        let words = self.word_atomics && operation.action.is_on_words();
-        if words && !operation.spilled().has_aligned_words(address) {
-            return Err(Error::argument(
-                "a window with the word_atomics hint needs its 64-bit elements aligned",
-            ));
-        }
-        Ok(words)
-    }
-
     /// # Safety
     /// The target's bytes lie within the spot's memory.
     #[inline(always)]
@@ -112,7 +114,7 @@ impl Access {
     ) -> Result<u64> {
         let (size, address) =
             (operation.target.shape.size(), spot.memory.address.wrapping_add(spot.offset));
-        let words = self.is_by_words(operation, address)?;
+        let words = link.check_words(operation, address)?;
         if let Some(base) = spot.mapped
             && !(words && self.part.traits.contains(Traits::FABRIC_ATOMICS))
         {

@@ -4,8 +4,9 @@ use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use rma_data::Vectors;
 use rma_fabric::Peer;
-use rma_shm::{Block, Counter, Holder, Neighbour, Presence, Stripes};
+use rma_shm::{Block, Counter, Holder, Neighbour, Presence, SeatHint, Stripes};
 
 use super::dynamic::Regions;
 use super::early::Posts;
@@ -29,9 +30,10 @@ pub(super) struct Link {
     /// The displacement unit for those bytes. Times their number, it is an `isize`.
     pub inline_unit: usize,
     base: *mut u8,
-    owner: usize,
     stripes: NonNull<Stripes>,
+    seat: SeatHint,
     pid: u32,
+    vectors: Vectors,
     /// Whether accumulates on words take atomic instructions.
     pub word_atomics: bool,
     busy: AtomicBool,
@@ -44,6 +46,8 @@ pub(super) struct Link {
     /// See [`Lane::inject_size`].
     pub inject_size: AtomicUsize,
     pub rank: usize,
+    /// The address of `base` in the target.
+    owner: usize,
     /// The exposure and access epochs that this rank has opened with the target.
     pub posts: AtomicU64,
     pub starts: AtomicU64,
@@ -179,8 +183,10 @@ impl Link {
             inline_unit: disp_unit,
             base: mapped.unwrap_or_default(),
             owner: memory.address,
+            seat: SeatHint::default(),
             stripes: presence.stripes().into(),
             pid: part.engine().pid,
+            vectors: Vectors::widest(),
             word_atomics: part.traits.contains(Traits::WORD_ATOMICS),
             busy: AtomicBool::new(false),
             hold: AtomicU8::new(0),
@@ -214,7 +220,17 @@ impl Link {
     pub fn site(&self, base: *mut u8, owner: usize, words: bool) -> Site<'_> {
         // SAFETY: the presence is kept by `near`, or by the engine that the window keeps.
         let stripes = unsafe { self.stripes.as_ref() };
-        Site { base, owner, stripes, holder: Holder::thread(self.pid), words, replies: false }
+        let (holder, vectors) = (Holder::thread(self.pid), self.vectors);
+        Site {
+            base,
+            owner,
+            stripes,
+            holder,
+            seat: Some(&self.seat),
+            vectors,
+            words,
+            replies: false,
+        }
     }
 
     /// Byte `at` of the first [`inline_size`](Self::inline_size).

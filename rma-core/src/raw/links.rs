@@ -1,7 +1,9 @@
 //! The links of a window or context, read without a lock.
 
-use std::ptr::null_mut;
+use std::mem::MaybeUninit;
+use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use rma_shm::SpinLock;
 
@@ -9,49 +11,94 @@ use super::link::Link;
 
 struct Node {
     link: Link,
-    older: *mut Node,
+    older: AtomicPtr<Node>,
 }
+
+/// Owns the nodes and their table, and keeps the most used in the first half of a page.
+///
+/// A load waits for any pending store to the same offset of another page. Blocks often end with a
+/// page, so each address in a second half would cost the next operation a few nanoseconds.
+#[repr(C, align(4096))]
+struct Storage {
+    /// Small operations often store at the start of a page.
+    _skipped: MaybeUninit<[u8; 256]>,
+    small_table: [AtomicPtr<Node>; SMALL_TEAM],
+    first_nodes: [OnceLock<Node>; 2],
+    /// Its lock is held while a node is added.
+    later_nodes: SpinLock<Vec<Arc<Node>>>,
+    /// Zero pages cost nothing until they are touched.
+    large_table: Option<Box<[AtomicPtr<Node>]>>,
+}
+
+const SMALL_TEAM: usize = 64;
+const _: () = assert!(size_of::<Storage>() == 4096);
 
 /// Links are added, and never removed before the whole is dropped.
 pub(super) struct Links {
-    /// Zero pages cost nothing until they are touched.
-    by_rank: Box<[AtomicPtr<Node>]>,
+    /// One of the storage's tables.
+    by_rank: NonNull<[AtomicPtr<Node>]>,
     newest: AtomicPtr<Node>,
-    adding: SpinLock<()>,
+    storage: NonNull<Storage>,
 }
+
+// SAFETY: the pointers stand for a box of storage, which any thread may use or drop.
+unsafe impl Send for Links {}
+// SAFETY: as above.
+unsafe impl Sync for Links {}
 
 impl Links {
     pub fn new(ranks: usize) -> Self {
-        let by_rank = bytemuck::zeroed_slice_box(ranks);
-        Self { by_rank, newest: AtomicPtr::new(null_mut()), adding: SpinLock::default() }
+        let storage = NonNull::from(Box::leak(Box::new(Storage {
+            _skipped: MaybeUninit::uninit(),
+            small_table: bytemuck::Zeroable::zeroed(),
+            first_nodes: Default::default(),
+            later_nodes: SpinLock::default(),
+            large_table: (ranks > SMALL_TEAM).then(|| bytemuck::zeroed_slice_box(ranks)),
+        })));
+        // SAFETY: it is only ever shared, until `drop`.
+        let Storage { small_table, large_table, .. } = unsafe { storage.as_ref() };
+        let by_rank = large_table.as_deref().unwrap_or_else(|| &small_table[..ranks]).into();
+        Self { by_rank, newest: AtomicPtr::default(), storage }
     }
 
     #[inline(always)]
-    fn node(&self, pointer: *mut Node) -> Option<&Node> {
-        // SAFETY: every pointer here is null or from `add`, and its node lives as long as `self`.
-        unsafe { pointer.as_ref() }
+    fn by_rank(&self) -> &[AtomicPtr<Node>] {
+        // SAFETY: the storage lives as long as `self`, and does not move.
+        unsafe { self.by_rank.as_ref() }
+    }
+
+    #[inline(always)]
+    fn node(&self, pointer: &AtomicPtr<Node>) -> Option<&Node> {
+        // SAFETY: every pointer here is null or from `add`, and the storage keeps its node.
+        // The Acquire pairs with the Release stores there.
+        unsafe { pointer.load(Ordering::Acquire).as_ref() }
     }
 
     #[inline(always)]
     pub fn get(&self, rank: usize) -> Option<&Link> {
-        self.node(self.by_rank.get(rank)?.load(Ordering::Acquire)).map(|node| &node.link)
+        self.node(self.by_rank().get(rank)?).map(|node| &node.link)
     }
 
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = &Link> + Clone {
-        let newest = self.node(self.newest.load(Ordering::Acquire));
-        std::iter::successors(newest, |node| self.node(node.older)).map(|node| &node.link)
+        std::iter::successors(self.node(&self.newest), |node| self.node(&node.older))
+            .map(|node| &node.link)
     }
 
     /// Adds a link, unless another thread has added one for that rank, and returns the one in force.
     pub fn add(&self, link: Link) -> &Link {
-        let (rank, _alone) = (link.rank, self.adding.lock());
+        // SAFETY: as in `by_rank`.
+        let storage = unsafe { self.storage.as_ref() };
+        let (rank, mut later_nodes) = (link.rank, storage.later_nodes.lock());
         if self.get(rank).is_none() {
-            let node =
-                Box::into_raw(Box::new(Node { link, older: self.newest.load(Ordering::Relaxed) }));
-            // These pair with the Acquire loads in `iter` and `get`.
-            self.newest.store(node, Ordering::Release);
-            self.by_rank[rank].store(node, Ordering::Release);
+            let node = Node { link, older: self.newest.load(Ordering::Relaxed).into() };
+            let node = match storage.first_nodes.iter().find(|place| place.get().is_none()) {
+                Some(place) => ptr::from_ref(place.get_or_init(|| node)),
+                None => Arc::as_ptr(later_nodes.push_mut(Arc::new(node))),
+            };
+            // These pair with the Acquire load in `node`.
+            self.newest.store(node.cast_mut(), Ordering::Release);
+            self.by_rank()[rank].store(node.cast_mut(), Ordering::Release);
         }
         self.get(rank).expect("the link is there")
     }
@@ -59,10 +106,7 @@ impl Links {
 
 impl Drop for Links {
     fn drop(&mut self) {
-        let mut next = *self.newest.get_mut();
-        while !next.is_null() {
-            // SAFETY: the node came from `Box::into_raw`, and is on the list once.
-            next = unsafe { Box::from_raw(next) }.older;
-        }
+        // SAFETY: it was leaked in `new`, and nothing borrows from `self` any more.
+        drop(unsafe { Box::from_raw(self.storage.as_ptr()) });
     }
 }

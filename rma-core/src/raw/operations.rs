@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 use rma_data::{Element, Op, Shape, copy_bytes};
 
 use super::Flavor;
+use super::direct::longest_direct;
 use super::link::{Link, Way};
 use super::{Access, Request, Sink, Source, Target};
 use crate::error::{Error, Result};
@@ -153,7 +154,8 @@ impl Access {
             match shape {
                 Shape::Bytes(len) if action().suits_bytes(source.shape, sink.shape, len) => {
                     let link = self.open_link(rank);
-                    if let Some(direct) = link.and_then(|link| link.direct(disp, len))
+                    if let Some(direct) =
+                        link.and_then(|link| link.direct(disp, len, longest_direct(action())))
                         && direct.apply(action(), source.base, sink.base)
                     {
                         return Ok(Request::DONE);
@@ -168,7 +170,10 @@ impl Access {
                         None => self.issue_bytes(action, buffers, rank, disp, len),
                     }
                 }
-                _ => self.issue(&Operation::new(action(), source, sink, target)?, false),
+                _ => {
+                    std::hint::cold_path();
+                    self.issue(&Operation::new(action(), source, sink, target)?, false)
+                }
             }
         };
         Ok(Request::new(rank, entry?))
