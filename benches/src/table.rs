@@ -58,7 +58,7 @@ impl fmt::Display for Table {
 
 /// What to type for `value` on the command line.
 pub fn name(value: impl ValueEnum) -> String {
-    value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+    value.to_possible_value().map_or_default(|value| value.get_name().to_owned())
 }
 
 /// How a table marks a goal.

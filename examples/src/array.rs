@@ -168,7 +168,7 @@ impl<T: Scalar> GlobalArray<T> {
     fn check(&self, patch: &Patch) -> Result<()> {
         let whole = &self.tiling.whole;
         let outside = || ErrorKind::Argument(format!("{patch:?} is outside {whole:?}")).into();
-        if patch.intersection(whole) == *patch { Ok(()) } else { Err(outside()) }
+        (patch.intersection(whole) == *patch).ok_or_else(outside)
     }
 
     fn check_values(&self, patch: &Patch, values: &[T]) -> Result<()> {

@@ -19,3 +19,4 @@ pub use interface::*;
 pub use pinning::MEMLOCK_REMEDY;
 pub use select::{open, survey};
 pub use survey::{Device, Survey};
+pub use text::loader_message;

@@ -28,7 +28,7 @@ fn explain(cause: &str, len: usize, pinned_kib: Option<u64>, limit: Option<u64>)
         0 => "room for queues".into(),
         _ => format!("{} KiB more", len.div_ceil(1024)),
     };
-    let pinned = pinned_kib.map_or(String::new(), |kib| format!("has {kib} KiB pinned and "));
+    let pinned = pinned_kib.map_or_default(|kib| format!("has {kib} KiB pinned and "));
     let advice = match limit {
         Some(limit) => format!(
             "its locked-memory limit is {} KiB. Raise that with {MEMLOCK_REMEDY}",

@@ -1,6 +1,12 @@
 //! Strings that C libraries lend.
 
+use std::error::Error;
 use std::ffi::{CStr, c_char};
+
+/// Why the dynamic loader refused a library or a symbol. The error's own text names only the call.
+pub fn loader_message(error: &libloading::Error) -> String {
+    error.source().unwrap_or(error).to_string()
+}
 
 /// Copies a C string; null reads as empty.
 ///

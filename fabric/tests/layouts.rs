@@ -51,7 +51,7 @@ fn printer(bindings: &str, skip: impl Fn(&str) -> bool) -> String {
             ["}"] => structure = None,
             ["pub", field, ..] if !field.contains("bindgen") && !skip(field) => {
                 let Some((kind, name)) = structure else { continue };
-                let member = field.strip_suffix('_').unwrap_or(field);
+                let member = field.trim_suffix('_');
                 assert(
                     format!("offsetof({kind} {name}, {member})"),
                     format!("core::mem::offset_of!({name}, {field})"),

@@ -222,6 +222,21 @@ fn a_missing_provider_is_named() {
 }
 
 #[test]
+fn a_library_that_does_not_load_is_named_with_the_loaders_reason() {
+    let libraries = [(Backend::Ofi, "libfabric.so.1"), (Backend::Verbs, "libibverbs.so.1")];
+    let folder = tempfile::tempdir().unwrap();
+    for (_, name) in libraries {
+        fs::write(folder.path().join(name), "").unwrap();
+    }
+    alone(&[&format!("LD_LIBRARY_PATH={}", folder.path().display())], || {
+        for (backend, name) in libraries {
+            let reason = refusal(&Options { backend, ..options() });
+            assert!(reason.contains(&format!("{name}: file too short")), "{reason}");
+        }
+    });
+}
+
+#[test]
 fn the_survey_lists_loopback() {
     let found = survey().into_iter().find(|found| found.library.starts_with("libfabric ")).unwrap();
     assert!(found.devices.unwrap().iter().any(|device| device.name == "lo" && device.active));

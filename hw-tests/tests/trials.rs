@@ -17,7 +17,7 @@ fn limited(program: impl AsRef<OsStr>) -> Command {
 #[track_caller]
 fn succeeds(command: &mut Command) -> String {
     let output = command.output().unwrap();
-    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    let said = String::from_utf8_lossy_owned([output.stdout, output.stderr].concat());
     assert!(output.status.success(), "{said}");
     said
 }
@@ -62,7 +62,7 @@ fn stop_a_rank(per_node: usize, activity: &str, warning: &str) {
     command.arg("--harm=kill -STOP $PPID; sleep 4; kill -CONT $PPID");
     let said = succeeds(command.envs([("RMA_PEER_TIMEOUT", "2s"), ("RMA_STALL_WARNING", "2s")]));
     let warnings: Vec<_> = said.lines().filter(|it| it.contains("rank 0 has waited")).collect();
-    assert!(matches!(warnings[..], [only] if only.contains(warning)), "{said}");
+    std::assert_matches!(warnings[..], [only] if only.contains(warning), "{said}");
 }
 
 #[test]

@@ -61,7 +61,7 @@ export! {
     fn MPI_Win_unlock(rank: c_int, win: Win) {
         completing(CALL, win, |window| match target_rank(rank)? {
             Some(rank) => Ok(window.engine.unlock(rank)?),
-            None => Ok(_ = window.null_locks.fetch_update(Relaxed, Relaxed, |locks| locks.checked_sub(1))),
+            None => Ok(_ = window.null_locks.try_update(Relaxed, Relaxed, |locks| locks.checked_sub(1))),
         })
     }
 

@@ -98,7 +98,7 @@ fn a_rank_that_has_left_one_call_early_takes_part_in_no_other() {
                 (0..=rank).for_each(|root| broadcast(&world, root).unwrap());
             }
             sent.wait();
-            let world = Some(world).filter(|_| rank != 2);
+            let world = (rank != 2).then_some(world);
             let last = world.as_ref().filter(|_| rank == 3);
             let outcomes = last.map(|world| [0, 1].map(|root| broadcast(world, root)));
             ended.wait();

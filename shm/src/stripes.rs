@@ -123,7 +123,7 @@ impl StripeSet {
     #[inline]
     fn members(mut self) -> impl Iterator<Item = usize> {
         std::iter::from_fn(move || {
-            let lowest = (self.0 != 0).then(|| self.0.trailing_zeros() as usize);
+            let lowest = self.0.lowest_one().map(|bit| bit as usize);
             self.0 &= self.0.wrapping_sub(1);
             lowest
         })

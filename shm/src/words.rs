@@ -132,7 +132,7 @@ impl EpochLock {
         if turn == Turn::Fresh && is_free() {
             return true;
         }
-        let Err(word) = self.0.fetch_update(Ordering::Acquire, Ordering::Relaxed, take) else {
+        let Err(word) = self.0.try_update(Ordering::Acquire, Ordering::Relaxed, take) else {
             return true;
         };
         if turn == Turn::Overdue && word & Self::WANTED == 0 {

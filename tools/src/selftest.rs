@@ -42,7 +42,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         // One machine uses a network only if it poses as several nodes.
         let wants_network = args.transport.as_ref().map_or(names_fabric, |name| name != "shm");
         let per_node = settings.ranks_per_node.or(wants_network.then_some(ranks.div_ceil(2)));
-        let per_node = per_node.map(|count| count.to_string()).unwrap_or_default();
+        let per_node = per_node.map_or_default(|count| count.to_string());
         return crate::run::relaunch(ranks, &[("RMA_RANKS_PER_NODE", &per_node)]);
     }
 

@@ -27,7 +27,7 @@ fn paths() -> &'static [&'static str] {
 fn program(ranks: usize, role: &str, detail: &str) -> Program {
     let test = std::thread::current().name().unwrap().to_owned();
     let words = [test, format!("role={role}"), format!("detail={detail}")];
-    let executable = env::current_exe().unwrap().into_os_string().into_string().unwrap();
+    let executable = env::current_exe().unwrap().into_string().unwrap();
     Program::new(executable, ranks).args(["--exact", "--nocapture", "--quiet"]).args(words)
 }
 

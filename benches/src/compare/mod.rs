@@ -177,9 +177,7 @@ fn tabulate(heading: &str, heat: &Heat, workloads: &[&'static str]) -> (Table, V
         }
         let speed_up = best.map(|best| best / engine);
         let ratios = [speed_up, Some(engine / native).filter(|ratio| ratio.is_normal())];
-        table.push(
-            cells.into_iter().chain(ratios.map(|ratio| ratio.map(times).unwrap_or_default())),
-        );
+        table.push(cells.into_iter().chain(ratios.map(|ratio| ratio.map_or_default(times))));
         speed_ups.extend(speed_up.map(|speed_up| (workload, speed_up)));
     }
     (table, speed_ups)

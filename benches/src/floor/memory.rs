@@ -1,7 +1,6 @@
 //! Floors on a node: loads, stores, atomics and fences on shared memory.
 
 use std::cell::Cell;
-use std::convert::Infallible;
 use std::hint::black_box;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
@@ -118,7 +117,7 @@ impl Memory {
         };
         let wait = move || {
             self.awaited.set(self.awaited.get() + 1);
-            let Ok(()) = spin_until::<Infallible>(|| Ok(other.load(Acquire) >= self.awaited.get()));
+            let Ok(()) = spin_until::<!>(|| Ok(other.load(Acquire) >= self.awaited.get()));
         };
         let burst = move || (0..pattern.burst).for_each(|index| work(index * pattern.size));
         Ok(match (pattern.turns, team.rank()) {
@@ -163,7 +162,7 @@ pub fn block_loops<'a>(
 }
 
 fn bare<'a, T>(step: impl Fn() -> T + 'a) -> Trial<'a> {
-    Box::new(move |steps| time(steps, || Ok::<_, Infallible>(step())))
+    Box::new(move |steps| time(steps, || Ok::<_, !>(step())))
 }
 
 fn flag(page: Bytes<'_>) -> &AtomicU64 {

@@ -73,7 +73,7 @@ impl<'a> Sheet<'a> {
     ) -> Result<()> {
         if self.wants(what) {
             let figure = take().with_context(|| what.to_owned())?;
-            let goal = most.map(|most| format!("≤ {}", show(most))).unwrap_or_default();
+            let goal = most.map_or_default(|most| format!("≤ {}", show(most)));
             let met = most.map_or("", |most| verdict(figure <= most));
             self.table.push([what, &show(figure), "", "", "", &goal, met]);
         }

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use libloading::os::unix::{self, RTLD_LOCAL, RTLD_NOW};
 
 use super::sys::fi_info;
-use crate::text::text;
+use crate::text::{loader_message, text};
 use crate::{Error, Result};
 
 const SONAME: &str = "libfabric.so.1";
@@ -54,8 +54,9 @@ pub fn load() -> Result<&'static Loaded> {
     let loaded = LOADED.get_or_init(|| {
         // SAFETY: the soname is libfabric's, whose constructors may run at any time.
         let loaded = unsafe { find() }.map_err(|error| {
+            let cause = loader_message(&error);
             Error::Unavailable(format!(
-                "cannot load libfabric ({error}): install it, or add its directory to \
+                "cannot load libfabric ({cause}): install it, or add its directory to \
                  LD_LIBRARY_PATH"
             ))
         })?;

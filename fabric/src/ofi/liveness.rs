@@ -84,7 +84,7 @@ pub struct Liveness {
 
 impl Liveness {
     pub fn new() -> Self {
-        let words = NonNull::from(Box::leak(Box::default()));
+        let words = Box::into_non_null(Box::default());
         Self { watch: None, words, descriptor: None, grace: Duration::ZERO }
     }
 
@@ -164,6 +164,6 @@ impl Liveness {
 impl Drop for Liveness {
     fn drop(&mut self) {
         // SAFETY: `new` leaked it, and its region has been closed.
-        drop(unsafe { Box::from_raw(self.words.as_ptr()) });
+        drop(unsafe { Box::from_non_null(self.words) });
     }
 }

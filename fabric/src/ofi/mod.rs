@@ -165,6 +165,6 @@ mod tests {
         let (library, _snapshot) = start(&Options::default()).unwrap();
         let opened =
             open_in(Library { getinfo, ..library }, &Options::default(), |_| true, || None);
-        assert!(matches!(opened, Err(Error::Transport(why)) if why.contains("fi_getinfo")));
+        std::assert_matches!(opened.err(), Some(Error::Transport(why)) if why.contains("fi_getinfo"));
     }
 }

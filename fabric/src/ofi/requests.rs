@@ -75,7 +75,7 @@ impl Requests {
         let transmits = SHARES * share;
         let count = transmits + receives;
         Self {
-            pool: Box::leak(Box::new_uninit_slice(count)).into(),
+            pool: Box::into_non_null(Box::new_uninit_slice(count)),
             purposes: vec![None; count],
             transmits,
             free_transmits: (0..transmits).rev().collect(),
@@ -264,7 +264,7 @@ impl Requests {
 impl Drop for Requests {
     fn drop(&mut self) {
         // SAFETY: `new` leaked this box, and the endpoint that used it is closed.
-        drop(unsafe { Box::from_raw(self.pool.as_ptr()) });
+        drop(unsafe { Box::from_non_null(self.pool) });
     }
 }
 

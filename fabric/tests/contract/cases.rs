@@ -209,7 +209,7 @@ pub fn an_atomic_with_a_short_buffer_is_refused(open: Open<'_>) {
     // SAFETY: the rig keeps all 32 bytes.
     if unsafe { fabric.post(peer, work, 1, false) }.is_ok() {
         fabric.poll(&mut events).unwrap();
-        assert!(matches!(events[..], [Event::Failed(1, _)]), "{events:?}");
+        std::assert_matches!(events[..], [Event::Failed(1, _)]);
     }
     assert_eq!(buffer.bytes(), [0; 32]);
 }

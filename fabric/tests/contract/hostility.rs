@@ -168,7 +168,7 @@ fn pinning_needs_writable_mapped_memory_within_the_limit() {
         network.limit_pinned_memory(2 * LEN - 1);
         let region = fabric.register(base.cast(), LEN, Access::Remote, 2).unwrap();
         let again = fabric.register(base.cast(), LEN, Access::Remote, 3);
-        assert!(matches!(again, Err(Error::LockedMemory(_))));
+        std::assert_matches!(again, Err(Error::LockedMemory(_)));
         // One page, since a larger hole would soon be filled by another thread.
         munmap(base, 1).unwrap();
         fabric.deregister(region);

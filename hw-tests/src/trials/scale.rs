@@ -98,7 +98,7 @@ fn measure(job: &Job, before: Memory, most: Most) -> Outcome {
             println!("{name:<34}{value:>8}");
         }
         let excess = || Failure::new(format!("{name}: {value} exceeds {limit}"));
-        (value <= limit).then_some(()).ok_or_else(excess)
+        (value <= limit).ok_or_else(excess)
     };
     row("ranks", ranks as u64, u64::MAX)?;
     row("nodes", nodes as u64, u64::MAX)?;

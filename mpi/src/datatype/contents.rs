@@ -8,7 +8,7 @@ use crate::error::{Result, fail, output};
 use crate::host::*;
 
 /// Holds the arguments of a subarray of a few dimensions without allocating.
-pub type List<T> = SmallVec<[T; INLINE]>;
+pub type List<T> = SmallVec<T, INLINE>;
 const INLINE: usize = 16;
 
 /// A datatype's constructor, and how many arguments of each kind it took.

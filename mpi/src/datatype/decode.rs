@@ -141,7 +141,7 @@ fn construct(combiner: c_int, layout: &mut Layout, mut arguments: Arguments) -> 
         }
         MPI_COMBINER_SUBARRAY => {
             let n = arguments.integers(1)[0] as usize;
-            let mut counts = List::from_elem(0, 3 * n);
+            let mut counts: List<_> = smallvec::from_elem(0, 3 * n);
             arguments.fill(&mut counts);
             let order = if arguments.integers(1)[0] == MPI_ORDER_C {
                 Order::RowMajor

@@ -174,7 +174,7 @@ impl Cartesian {
         let axes = self.axes.len();
         let differ =
             || Error::argument(format!("a grid with {axes} axes was given {count} {what}"));
-        if count == axes { Ok(()) } else { Err(differ()) }
+        (count == axes).ok_or_else(differ)
     }
 }
 

@@ -243,7 +243,7 @@ impl Vigil<'_> {
             return Some(outcome);
         }
         let Wait { what, scope, from, .. } = self.wait;
-        let from = from.map(|rank| format!(" from rank {rank}")).unwrap_or_default();
+        let from = from.map_or_default(|rank| format!(" from rank {rank}"));
         let (directory, what) =
             (&self.engine.commons.directory, format_args!("{what}{from} in {scope}"));
         self.warned = self.warned || directory.report_stall(waited, what);

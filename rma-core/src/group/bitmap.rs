@@ -83,9 +83,8 @@ impl Bitmap {
     #[inline]
     pub fn next_member(&self, bit: &mut usize) -> u32 {
         loop {
-            let rest = self.bits.0[*bit / WORD] >> (*bit % WORD);
-            if rest != 0 {
-                let found = *bit + rest.trailing_zeros() as usize;
+            if let Some(step) = (self.bits.0[*bit / WORD] >> (*bit % WORD)).lowest_one() {
+                let found = *bit + step as usize;
                 *bit = found + 1;
                 return self.first + found as u32;
             }

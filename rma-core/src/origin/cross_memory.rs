@@ -93,7 +93,7 @@ impl Lane<'_> {
                 true => self.share(neighbour, stretch, stretch.len / 2, at, copy)?,
                 false => copy(stretch),
             };
-            if done { Ok(()) } else { Err(None) }
+            done.ok_or(None)
         });
         match copied {
             Ok(()) => self.engine.lock().stats.count(Protocol::Rdma, operation.target.shape.size()),

@@ -264,7 +264,7 @@ impl Site<'_> {
             let (Ok(old) | Err(old)) = match action.addend(operand) {
                 Some(0) => Ok(word.load(Ordering::Acquire)),
                 Some(addend) => Ok(word.fetch_add(addend, Ordering::AcqRel)),
-                None => word.fetch_update(Ordering::AcqRel, Ordering::Acquire, next),
+                None => word.try_update(Ordering::AcqRel, Ordering::Acquire, next),
             };
             if action.fetches() {
                 result.cast::<u64>().write_unaligned(old);

@@ -253,7 +253,7 @@ impl Checked<'_> {
 }
 
 fn read_runs(bytes: &[u8]) -> impl Iterator<Item = Run> {
-    bytes.chunks_exact(size_of::<Run>()).map(pod_read_unaligned)
+    bytes.as_chunks::<{ size_of::<Run>() }>().0.iter().map(|run| pod_read_unaligned(run))
 }
 
 /// Whether a block of `len` bytes, whose address or stride has `bits`, suits an action.

@@ -169,7 +169,7 @@ impl Link {
             .map(|position| Near::new(part, rank, position))
             .transpose()?;
         let Description { memory, disp_unit, .. } =
-            near.as_ref().map(|near| near.description).unwrap_or_default();
+            near.as_ref().map_or_default(|near| near.description);
         let mapped = near.as_ref().and_then(|near| near.mapped);
         let is_plain =
             !part.engine().settings().stats && !part.traits.contains(Traits::FABRIC_ATOMICS);

@@ -48,13 +48,13 @@ unsafe impl Sync for Links {}
 
 impl Links {
     pub fn new(ranks: usize) -> Self {
-        let storage = NonNull::from(Box::leak(Box::new(Storage {
+        let storage = Box::into_non_null(Box::new(Storage {
             _skipped: MaybeUninit::uninit(),
             small_table: bytemuck::Zeroable::zeroed(),
             first_nodes: Default::default(),
             later_nodes: SpinLock::default(),
             large_table: (ranks > SMALL_TEAM).then(|| bytemuck::zeroed_slice_box(ranks)),
-        })));
+        }));
         // SAFETY: it is only ever shared, until `drop`.
         let Storage { small_table, large_table, .. } = unsafe { storage.as_ref() };
         let by_rank = large_table.as_deref().unwrap_or_else(|| &small_table[..ranks]).into();
@@ -106,7 +106,7 @@ impl Links {
 
 impl Drop for Links {
     fn drop(&mut self) {
-        // SAFETY: it was leaked in `new`, and nothing borrows from `self` any more.
-        drop(unsafe { Box::from_raw(self.storage.as_ptr()) });
+        // SAFETY: it is the box of `new`, and nothing borrows from `self` any more.
+        drop(unsafe { Box::from_non_null(self.storage) });
     }
 }

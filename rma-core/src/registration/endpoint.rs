@@ -34,8 +34,8 @@ unsafe impl Send for Buffer {}
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        // SAFETY: the pointer came from `Box::leak`, and the fabric has closed.
-        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+        // SAFETY: the pointer came from a box, and the fabric has closed.
+        drop(unsafe { Box::from_non_null(self.0) });
     }
 }
 
@@ -100,7 +100,7 @@ impl Endpoint {
     /// Allocates `len` zero bytes that stay valid and registered as long as the endpoint.
     pub fn buffer(&self, len: usize, access: Access) -> Result<(Local, Remote)> {
         let pages = Box::new_zeroed_slice(len.div_ceil(size_of::<Page>()));
-        let buffer = Buffer(NonNull::from(Box::leak(pages)));
+        let buffer = Buffer(Box::into_non_null(pages));
         let base = buffer.0.as_ptr().cast();
         // SAFETY: the buffer is kept until the fabric has closed.
         let (region, _) = unsafe { self.add_region(base, len, access)? };
@@ -157,7 +157,7 @@ impl Registration {
 
     /// How peers name the byte at `address`.
     pub fn remote(&self, address: usize) -> Remote {
-        let first = self.region.as_ref().map(|region| region.remote).unwrap_or_default();
+        let first = self.region.as_ref().map_or_default(|region| region.remote);
         Remote { address: first.address + (address - self.start) as u64, ..first }
     }
 

@@ -240,7 +240,7 @@ fn quantity(text: &str, units: &[(&str, u128)]) -> Result<u128, Flaw> {
     if let Some(digits) = text.strip_prefix("0x").or(text.strip_prefix("0X")) {
         return u128::from_str_radix(digits, 16).map_err(|_| Flaw::Malformed);
     }
-    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(&text);
+    let unsigned = text.trim_prefix(['+', '-']);
     let unit = unsigned.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
     let number = &unsigned[..unsigned.len() - unit.len()];
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));

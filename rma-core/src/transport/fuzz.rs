@@ -116,7 +116,7 @@ impl Siege {
             self.stranger.poll(&mut events).unwrap();
             self.runtime.progress();
         }
-        assert!(matches!(events[..], [Event::Done(0)]), "{events:?}");
+        std::assert_matches!(events[..], [Event::Done(0)]);
     }
 
     /// Waits until all that was sent has been applied, by sending a put behind it.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::mem;
+use std::mem::DropGuard;
 use std::ptr::NonNull;
 
 use bytemuck::Pod;
@@ -244,25 +244,16 @@ impl<'env, T: Pod, R: Ranks> Access<'env, T, R> {
     /// Keeps a panic from freeing buffers that are in use.
     #[inline(always)]
     fn settling_on_panic<V>(&self, body: impl FnOnce() -> V) -> V {
-        struct Guard<'a>(&'a raw::Access, Option<usize>);
-
-        impl Drop for Guard<'_> {
-            /// Inlined, so that the guard stays in registers.
-            #[inline(always)]
-            fn drop(&mut self) {
-                settle(self.0, self.1);
-            }
-        }
-
         #[cold]
         #[inline(never)]
         fn settle(raw: &raw::Access, rank: Option<usize>) {
             let _ = raw.release_buffers(rank);
         }
 
-        let guard = Guard(self.raw(), self.ranks.only());
+        let guard =
+            DropGuard::new((self.raw(), self.ranks.only()), |(raw, rank)| settle(raw, rank));
         let value = body();
-        mem::forget(guard);
+        DropGuard::dismiss(guard);
         value
     }
 

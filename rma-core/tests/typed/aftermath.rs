@@ -211,7 +211,7 @@ fn a_window_dropped_in_an_epoch_passes_nothing_on_to_the_next() {
             if team.rank() == 1 {
                 std::mem::forget(old.lock_shared(1)?);
             }
-            let old = Some(old).filter(|_| team.rank() == 0);
+            let old = (team.rank() == 0).then_some(old);
             let new = Window::<u64>::allocate(team, 1)?;
             if let Some(old) = old {
                 let lock = old.lock_shared(1)?;

@@ -170,7 +170,10 @@ fn a_get_from_a_lost_peer_fails_and_lets_go_of_its_buffer() {
                     network.cut(&addresses[0], &addresses[1]);
                     epoch.get_one(Disp(0))
                 });
-                assert!(matches!(outcome.unwrap_err().kind(), ErrorKind::PeerLost { rank: 1, .. }));
+                std::assert_matches!(
+                    outcome.unwrap_err().kind(),
+                    ErrorKind::PeerLost { rank: 1, .. }
+                );
                 buffer.fill(7);
                 (0..1000).for_each(|_| _ = runtime.progress());
                 assert!(buffer.iter().all(|&value| value == 7));

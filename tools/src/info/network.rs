@@ -63,7 +63,7 @@ fn list_devices(report: &mut Report, Survey { library, devices }: &Survey) {
         None => device.name.clone(),
     };
     report.table(devices.iter().map(|device| {
-        let node = device.numa_node.map(|node| format!("NUMA node {node}")).unwrap_or_default();
+        let node = device.numa_node.map_or_default(|node| format!("NUMA node {node}"));
         [device.transport.clone(), name(device), device.link.clone(), device.state.clone(), node]
     }));
     for device in devices.iter().filter(|device| !device.active) {

@@ -45,7 +45,7 @@ impl Desk {
     fn refuses(&self, line: &str, reason: &str) {
         let output = self.run(line, &[]);
         let said = String::from_utf8_lossy(&output.stderr);
-        assert!(matches!(output.status.code(), Some(1 | 2)), "{line}: {said}");
+        std::assert_matches!(output.status.code(), Some(1 | 2), "{line}: {said}");
         assert_eq!((said.matches(reason).count(), output.stdout.len()), (1, 0), "{line}: {said}");
     }
 

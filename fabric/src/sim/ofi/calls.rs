@@ -51,7 +51,7 @@ unsafe fn post(endpoint: *mut fid_ep, call: Call, flags: u64) -> isize {
         } else if !is_plain || remote.is_some_and(|remote| remote.len != local.span.len()) {
             return refuse(site, me, "work has vectors of the wrong length");
         }
-        let remote = remote.map(|it| Remote { address: it.addr, key: it.key }).unwrap_or_default();
+        let remote = remote.map_or_default(|it| Remote { address: it.addr, key: it.key });
         // SAFETY: a context is the provider's until completion.
         let ticket = unsafe { Ticket::new(context, local) };
         provider.post(site, me, address, Operation::new(action, ticket, remote, flags & LEVELS))

@@ -264,6 +264,6 @@ impl Turn<'_> {
         let (len, room) = (message.len(), ticket.buffer.span.len());
         let outcome = if len <= room { Ok(message) } else { Err(FI_ETRUNC as i32) };
         endpoint.finish(self.site, self.target, Finished { ticket, is_receive: true, outcome });
-        (len <= room).then_some(()).ok_or_else(|| format!("{len} bytes met a receive of {room}"))
+        (len <= room).ok_or_else(|| format!("{len} bytes met a receive of {room}"))
     }
 }

@@ -1,7 +1,7 @@
 //! libibverbs: its types, its functions loaded on first use, and ownership of its objects.
 
 #[rustfmt::skip]
-#[allow(unsafe_op_in_unsafe_fn, clippy::all, clippy::undocumented_unsafe_blocks)]
+#[allow(clippy::all, clippy::undocumented_unsafe_blocks)]
 mod functions;
 #[rustfmt::skip]
 #[allow(dead_code, nonstandard_style, clippy::all, clippy::undocumented_unsafe_blocks)]
@@ -15,7 +15,7 @@ use std::sync::LazyLock;
 pub use functions::Library;
 pub use generated::*;
 
-use crate::{Error, Result};
+use crate::{Error, Result, loader_message};
 
 const SONAME: &str = "libibverbs.so.1";
 
@@ -28,8 +28,9 @@ pub fn system() -> Result<&'static Library> {
 fn load() -> Result<Library> {
     // SAFETY: the library's initialisers have no preconditions, and its soname fixes the ABI.
     let library = unsafe { Library::new(SONAME) }.map_err(|error| {
+        let cause = loader_message(&error);
         Error::Unavailable(format!(
-            "cannot load {SONAME} ({error}); install rdma-core 35 or later \
+            "cannot load {SONAME} ({cause}); install rdma-core 35 or later \
              (Debian: libibverbs1 and ibverbs-providers)"
         ))
     })?;

@@ -47,8 +47,8 @@ fn values_of_any_length_reach_every_rank() {
                 assert_eq!(bootstrap.get(rank, &len.to_string()).unwrap(), value(rank, len));
             }
         }
-        assert!(matches!(bootstrap.get(0, "absent"), Err(BootstrapError::Missing { .. })));
-        assert!(matches!(bootstrap.put("a b", b""), Err(BootstrapError::Key(_))));
+        std::assert_matches!(bootstrap.get(0, "absent"), Err(BootstrapError::Missing { .. }));
+        std::assert_matches!(bootstrap.put("a b", b""), Err(BootstrapError::Key(_)));
         bootstrap.finalize().unwrap();
     };
     thread::scope(|scope| {
@@ -82,7 +82,7 @@ fn spawn_requests_and_refusals_arrive_intact() {
     assert_eq!(spawned.recv().unwrap(), (programs.to_vec(), values));
 
     let smuggler = [Program::new("a", 1).args(["x\nexecname=b"])];
-    assert!(matches!(client.spawn(&smuggler, "port"), Err(BootstrapError::Spawn(_))));
+    std::assert_matches!(client.spawn(&smuggler, "port"), Err(BootstrapError::Spawn(_)));
     drop(spawned);
     let message = client.spawn(&programs, "port").unwrap_err().to_string();
     assert_eq!(message, "cannot spawn: 100% of my_slots are taken");

@@ -40,8 +40,9 @@ impl Client {
                 .and_then(|library| sys::Library::from_library(library))
         };
         let library = library.map_err(|error| {
+            let cause = rma_fabric::loader_message(&error);
             unusable(format!(
-                "its library does not load ({error}); add the folder of the launcher's {LIBRARY} \
+                "its library does not load ({cause}); add the folder of the launcher's {LIBRARY} \
                  to LD_LIBRARY_PATH, or under Slurm use `srun --mpi=pmi2`"
             ))
         })?;
@@ -51,7 +52,7 @@ impl Client {
         // SAFETY: the name is ours to fill, and no directives are given.
         let status = unsafe { library.PMIx_Init(&mut client.me, ptr::null_mut(), 0) };
         client.check("PMIx_Init", status).map_err(|error| unusable(error.to_string()))?;
-        match client.lookup(sys::PMIX_WHOLE_JOB, c_name(sys::PMIX_JOB_SIZE))? {
+        match client.lookup(sys::PMIX_WHOLE_JOB, sys::PMIX_JOB_SIZE)? {
             Value::Number(size) if client.me.rank < size => client.size = size as usize,
             _ => return Err(unusable("it does not tell the job's size".to_owned())),
         }
@@ -208,18 +209,14 @@ fn c_key(rank: usize, key: &str) -> Result<CString> {
     Ok(CString::new(qualify(rank, key)?).expect("keys are printable"))
 }
 
-fn c_name(name: &[u8]) -> &CStr {
-    CStr::from_bytes_with_nul(name).expect("bindgen ends its strings")
-}
-
 fn typed(data_type: u32) -> sys::pmix_value_t {
     sys::pmix_value_t { type_: data_type as sys::pmix_data_type_t, ..Default::default() }
 }
 
 /// The directive `name`, switched on.
-fn directive(name: &[u8]) -> sys::pmix_info_t {
+fn directive(name: &CStr) -> sys::pmix_info_t {
     let mut info = sys::pmix_info_t { value: typed(sys::PMIX_BOOL), ..Default::default() };
     info.value.data.flag = true;
-    info.key.iter_mut().zip(name).for_each(|(to, &byte)| *to = byte as c_char);
+    info.key.iter_mut().zip(name.to_bytes()).for_each(|(to, &byte)| *to = byte as c_char);
     info
 }

@@ -1,7 +1,7 @@
 //! The raw PMIx ABI, which `scripts/bindings` writes to `generated.rs`.
 
 #[rustfmt::skip]
-#[allow(dead_code, non_camel_case_types, non_snake_case, unsafe_op_in_unsafe_fn)]
+#[allow(dead_code, non_camel_case_types, non_snake_case)]
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks)]
 mod generated;
 
