@@ -1,6 +1,7 @@
 //! Memory that neighbours can map and whose registration is cached.
 
-use std::alloc::Layout;
+use std::alloc::{AllocError, Layout};
+use std::mem::DropGuard;
 use std::ptr::NonNull;
 
 use rma_shm::{Arena, Block, check_available};
@@ -19,6 +20,19 @@ const TAKEN_AT_ONCE: usize = 16 << 20;
 ///
 /// A window created over its memory is as fast as an allocated one, and transfers from and to it
 /// need no registration. Blocks live until they are freed, or as long as the runtime.
+///
+/// It also serves the standard collections. A `Vec` in it becomes a [`Buffer`](crate::Buffer)
+/// with no copy:
+///
+/// ```
+/// # use rma_core::{Runtime, Window};
+/// # let runtime = Runtime::init()?;
+/// let mut cells = Vec::new_in(runtime.allocator());
+/// cells.extend([1.0, 2.0, 3.0]);
+/// let window = Window::<f64>::create(&runtime.world(), cells)?;
+/// # window.free()?;
+/// # Ok::<(), rma_core::Error>(())
+/// ```
 #[derive(Clone, Copy)]
 pub struct Allocator<'a>(pub(crate) &'a Runtime);
 
@@ -87,6 +101,27 @@ impl Allocator<'_> {
         }
         Ok(())
     }
+}
+
+// SAFETY: a block is disjoint from all others, and stays mapped until it is freed or the borrowed
+// runtime ends. Neither method unwinds.
+unsafe impl std::alloc::Allocator for Allocator<'_> {
+    fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
+        let base = without_unwinding(|| self.allocate(layout.size(), layout.align()).ok());
+        Ok(NonNull::slice_from_raw_parts(base.ok_or(AllocError)?, layout.size()))
+    }
+
+    unsafe fn deallocate(&self, base: NonNull<u8>, _: Layout) {
+        // SAFETY: the caller gives up the block.
+        without_unwinding(|| unsafe { self.free(base) }.expect("the block is live"));
+    }
+}
+
+fn without_unwinding<T>(body: impl FnOnce() -> T) -> T {
+    let guard = DropGuard::new((), |()| std::process::abort());
+    let value = body();
+    DropGuard::dismiss(guard);
+    value
 }
 
 /// Gives the first `size` bytes of a block their pages.

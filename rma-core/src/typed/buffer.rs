@@ -7,13 +7,15 @@ use std::ptr::NonNull;
 
 use bytemuck::Pod;
 
+use crate::allocator::Allocator;
 use crate::error::Result;
 use crate::runtime::Runtime;
 
 /// An array that a window or a request can own. It dereferences to a slice.
 ///
-/// One made from a `Vec` keeps that memory. One from [`zeroed`](Self::zeroed) is faster:
-/// neighbours map it, and transfers from and to it need no registration.
+/// One made from a `Vec` keeps that memory. Memory from the [`Allocator`], which
+/// [`zeroed`](Self::zeroed) takes too, is faster: neighbours map it, and transfers from and to it
+/// need no registration.
 pub struct Buffer<T> {
     elements: NonNull<[T]>,
     owner: Owner,
@@ -30,7 +32,7 @@ unsafe impl<T: Pod> Send for Buffer<T> {}
 unsafe impl<T: Pod> Sync for Buffer<T> {}
 
 impl<T: Pod> Buffer<T> {
-    /// `len` zero elements from the runtime's [`Allocator`](crate::Allocator).
+    /// `len` zero elements from the runtime's [`Allocator`].
     pub fn zeroed(runtime: &Runtime, len: usize) -> Result<Self> {
         let size = len.saturating_mul(size_of::<T>());
         let base = runtime.allocator().allocate(size, align_of::<T>())?;
@@ -40,12 +42,12 @@ impl<T: Pod> Buffer<T> {
         Ok(Self { elements, owner: Owner::Allocator(runtime.clone()) })
     }
 
-    /// The `Vec` that the buffer was made from, or else a copy of its elements.
+    /// The ordinary `Vec` that the buffer was made from, or else a copy of its elements.
     pub fn into_vec(self) -> Vec<T> {
         let Owner::Heap { capacity } = self.owner else { return self.to_vec() };
         let elements = ManuallyDrop::new(self).elements;
         // SAFETY: these are the parts of that `Vec`, and the buffer is gone.
-        unsafe { Vec::from_raw_parts(elements.as_ptr().cast(), elements.len(), capacity) }
+        unsafe { Vec::from_parts(elements.cast(), elements.len(), capacity) }
     }
 
     /// The address and size of the elements, with no reference to them.
@@ -57,9 +59,16 @@ impl<T: Pod> Buffer<T> {
 
 impl<T: Pod> From<Vec<T>> for Buffer<T> {
     fn from(elements: Vec<T>) -> Self {
-        let (base, len, capacity) = elements.into_raw_parts();
-        let base = NonNull::new(base).expect("a Vec's pointer is never null");
+        let (base, len, capacity) = elements.into_parts();
         Self { elements: NonNull::slice_from_raw_parts(base, len), owner: Owner::Heap { capacity } }
+    }
+}
+
+impl<T: Pod> From<Vec<T, Allocator<'_>>> for Buffer<T> {
+    fn from(elements: Vec<T, Allocator<'_>>) -> Self {
+        let (base, len, _, allocator) = elements.into_parts_with_allocator();
+        let owner = Owner::Allocator(allocator.0.clone());
+        Self { elements: NonNull::slice_from_raw_parts(base, len), owner }
     }
 }
 
@@ -75,8 +84,9 @@ impl<T> Drop for Buffer<T> {
         match &self.owner {
             Owner::Heap { capacity } => {
                 // SAFETY: these are the parts of a `Vec`, whose elements need no dropping.
-                drop(unsafe { Vec::from_raw_parts(base.as_ptr(), 0, *capacity) })
+                drop(unsafe { Vec::from_parts(base, 0, *capacity) })
             }
+            // A `Vec` with no capacity had no block, which is the only way for this to fail.
             // SAFETY: whoever opens a buffer to peers keeps it until they have let go.
             Owner::Allocator(runtime) => drop(unsafe { runtime.allocator().free(base.cast()) }),
         }

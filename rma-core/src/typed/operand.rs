@@ -77,8 +77,8 @@ macro_rules! elements {
 elements! {
     [] [T];
     [const N: usize] [T; N];
-    [] Vec<T>;
-    [] Box<[T]>;
+    [A: std::alloc::Allocator] Vec<T, A>;
+    [A: std::alloc::Allocator] Box<[T], A>;
     [] Buffer<T>;
 }
 

@@ -24,6 +24,29 @@ fn a_created_window_gives_its_memory_back() {
 }
 
 #[test]
+fn a_vec_in_the_allocator_grows_and_is_mapped_by_neighbours() {
+    job(2, 2, Profile::Tcp, |team| {
+        let (other, allocator) = (1 - team.rank(), team.runtime().allocator());
+        // Past the pools, into a segment of its own. The second rank's has no block at all.
+        let len = [1 << 20, 0][team.rank()];
+        let mut cells = Vec::new_in(allocator);
+        (0..len).for_each(|index| cells.push(index));
+        assert!(cells.try_reserve(1 << 50).is_err());
+        let (address, window) = (cells.as_ptr(), Window::<u32>::create(team, cells)?);
+        if team.rank() == 1 {
+            assert_eq!(window.view(other)?.expect("it is mapped").len(), 1 << 20);
+            let mut fetched = Vec::new_in(allocator);
+            fetched.resize(3, 0);
+            window.lock_shared(other)?.get(Disp(70_000), &mut fetched)?;
+            assert_eq!(fetched, [70_000, 70_001, 70_002]);
+        }
+        let cells = window.into_buffer()?;
+        assert!(cells.as_ptr() == address && cells.iter().copied().eq(0..len));
+        Ok(())
+    });
+}
+
+#[test]
 fn the_parts_of_a_shared_window_are_visible_and_adjacent() {
     job(3, 3, Profile::Tcp, |team| {
         let window = Window::<u16>::allocate_shared(team, [3, 0, 2][team.rank()])?;
