@@ -45,6 +45,10 @@ impl Window {
         self.part
             .unmapped_regions
             .fetch_sub(usize::from(!region.memory.is_mappable()), Ordering::Relaxed);
+        if region.memory.size == 0 {
+            // No origin knows of it, so their caches may stay.
+            return Ok(());
+        }
         control.generation().increment();
         let revoke = |&(channel, ticket)| {
             let mark =
