@@ -19,10 +19,11 @@ use crate::raw;
 /// | A [`View`] | Those of a window |
 /// | `(any of these, &layout)` | The blocks of a [`Layout`], which must lie within them |
 ///
+/// To hand over a `Vec` in the [`Allocator`](crate::Allocator), make it a [`Buffer`] with `into`.
 /// The layout is not needed once the operation has been issued.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a source of `{T}`",
-    note = "use a reference to elements, a `Vec`, a `Buffer` or a `View`, alone or paired with a `&Layout`"
+    note = "use a reference to elements, an ordinary `Vec`, a `Buffer` or a `View`, alone or paired with a `&Layout`"
 )]
 pub trait Source<T>: Sized {
     /// The source less its layout.
