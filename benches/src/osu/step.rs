@@ -5,7 +5,7 @@ use rma_core::raw::{Assert, LockMode};
 
 use super::SyncMode;
 use crate::pattern::{Operation, Pattern, Turns};
-use crate::rig::Rig;
+use crate::rig::{Rig, Transfer};
 use crate::timing::{Trial, on_origin, repeat, time};
 
 const PLAIN: Assert = Assert::empty();
@@ -41,10 +41,15 @@ fn looped(rig: &Rig, pattern: Pattern, sync: SyncMode) -> Trial<'_> {
         };
     }
     match pattern.operation {
-        Operation::Put if burst > 1 => issuing!(first.burst(burst, size, |next| next.put())),
-        Operation::Get if burst > 1 => issuing!(first.burst(burst, size, |next| next.get())),
+        Operation::Put if burst > 1 => issuing!(first.burst(burst, size, Transfer::put)),
+        Operation::Get if burst > 1 => issuing!(first.burst(burst, size, Transfer::get)),
         Operation::Accumulate if burst > 1 => {
-            issuing!(first.burst(burst, size, |next| next.accumulate(Op::Sum, element)))
+            issuing!(first.burst(
+                burst,
+                size,
+                #[inline(always)]
+                |next| next.accumulate(Op::Sum, element)
+            ))
         }
         Operation::Put => issuing!(first.put()),
         Operation::Get => issuing!(first.get()),

@@ -5,6 +5,7 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use bytemuck::{Zeroable, zeroed_slice_box};
 use rma_shm::SpinLock;
 
 use super::link::Link;
@@ -14,7 +15,7 @@ struct Node {
     older: AtomicPtr<Node>,
 }
 
-/// Owns the nodes and their table, and keeps the most used in the first half of a page.
+/// Owns the nodes, and keeps the most used in the first half of a page.
 ///
 /// A load waits for any pending store to the same offset of another page. Blocks often end with a
 /// page, so each address in a second half would cost the next operation a few nanoseconds.
@@ -22,26 +23,26 @@ struct Node {
 struct Storage {
     /// Small operations often store at the start of a page.
     _skipped: MaybeUninit<[u8; 256]>,
-    small_table: [AtomicPtr<Node>; SMALL_TEAM],
     first_nodes: [OnceLock<Node>; 2],
     /// Its lock is held while a node is added.
     later_nodes: SpinLock<Vec<Arc<Node>>>,
-    /// Zero pages cost nothing until they are touched.
-    large_table: Option<Box<[AtomicPtr<Node>]>>,
 }
 
-const SMALL_TEAM: usize = 64;
+/// Enough for a team on one node.
+const LOW_RANKS: usize = 256;
 const _: () = assert!(size_of::<Storage>() == 4096);
 
 /// Links are added, and never removed before the whole is dropped.
 pub(super) struct Links {
-    /// One of the storage's tables.
-    by_rank: NonNull<[AtomicPtr<Node>]>,
+    /// Held in place, since each pointer to follow adds to the time between two flushes' fences.
+    low_ranks: [AtomicPtr<Node>; LOW_RANKS],
+    /// Zero pages cost nothing until they are touched.
+    high_ranks: Box<[AtomicPtr<Node>]>,
     newest: AtomicPtr<Node>,
     storage: NonNull<Storage>,
 }
 
-// SAFETY: the pointers stand for a box of storage, which any thread may use or drop.
+// SAFETY: the pointer stands for a box of storage, which any thread may use or drop.
 unsafe impl Send for Links {}
 // SAFETY: as above.
 unsafe impl Sync for Links {}
@@ -50,21 +51,11 @@ impl Links {
     pub fn new(ranks: usize) -> Self {
         let storage = Box::into_non_null(Box::new(Storage {
             _skipped: MaybeUninit::uninit(),
-            small_table: bytemuck::Zeroable::zeroed(),
             first_nodes: Default::default(),
             later_nodes: SpinLock::default(),
-            large_table: (ranks > SMALL_TEAM).then(|| bytemuck::zeroed_slice_box(ranks)),
         }));
-        // SAFETY: it is only ever shared, until `drop`.
-        let Storage { small_table, large_table, .. } = unsafe { storage.as_ref() };
-        let by_rank = large_table.as_deref().unwrap_or_else(|| &small_table[..ranks]).into();
-        Self { by_rank, newest: AtomicPtr::default(), storage }
-    }
-
-    #[inline(always)]
-    fn by_rank(&self) -> &[AtomicPtr<Node>] {
-        // SAFETY: the storage lives as long as `self`, and does not move.
-        unsafe { self.by_rank.as_ref() }
+        let high_ranks = zeroed_slice_box(ranks.saturating_sub(LOW_RANKS));
+        Self { low_ranks: Zeroable::zeroed(), high_ranks, newest: AtomicPtr::default(), storage }
     }
 
     #[inline(always)]
@@ -76,7 +67,15 @@ impl Links {
 
     #[inline(always)]
     pub fn get(&self, rank: usize) -> Option<&Link> {
-        self.node(self.by_rank().get(rank)?).map(|node| &node.link)
+        self.node(self.slot(rank)?).map(|node| &node.link)
+    }
+
+    #[inline(always)]
+    fn slot(&self, rank: usize) -> Option<&AtomicPtr<Node>> {
+        self.low_ranks.get(rank).or_else(|| {
+            std::hint::cold_path();
+            self.high_ranks.get(rank - LOW_RANKS)
+        })
     }
 
     #[inline]
@@ -87,7 +86,7 @@ impl Links {
 
     /// Adds a link, unless another thread has added one for that rank, and returns the one in force.
     pub fn add(&self, link: Link) -> &Link {
-        // SAFETY: as in `by_rank`.
+        // SAFETY: the storage is only ever shared, until `drop`.
         let storage = unsafe { self.storage.as_ref() };
         let (rank, mut later_nodes) = (link.rank, storage.later_nodes.lock());
         if self.get(rank).is_none() {
@@ -98,7 +97,7 @@ impl Links {
             };
             // These pair with the Acquire load in `node`.
             self.newest.store(node.cast_mut(), Ordering::Release);
-            self.by_rank()[rank].store(node.cast_mut(), Ordering::Release);
+            self.slot(rank).expect("a rank of the team").store(node.cast_mut(), Ordering::Release);
         }
         self.get(rank).expect("the link is there")
     }
