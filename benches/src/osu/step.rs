@@ -5,7 +5,7 @@ use rma_core::raw::{Assert, LockMode};
 
 use super::SyncMode;
 use crate::pattern::{Operation, Pattern, Turns};
-use crate::rig::{Rig, Transfer};
+use crate::rig::Rig;
 use crate::timing::{Trial, on_origin, repeat, time};
 
 const PLAIN: Assert = Assert::empty();
@@ -30,6 +30,9 @@ fn looped(rig: &Rig, pattern: Pattern, sync: SyncMode) -> Trial<'_> {
     let first = rig.contiguous(size);
     // Every arm compiles loops of its own, with the operation inlined.
     macro_rules! issuing {
+        (each.$($call:tt)*) => {
+            issuing!(first.burst(burst, size, #[inline(always)] |next| next.$($call)*))
+        };
         ($issue:expr) => {
             synchronised(
                 rig,
@@ -41,16 +44,9 @@ fn looped(rig: &Rig, pattern: Pattern, sync: SyncMode) -> Trial<'_> {
         };
     }
     match pattern.operation {
-        Operation::Put if burst > 1 => issuing!(first.burst(burst, size, Transfer::put)),
-        Operation::Get if burst > 1 => issuing!(first.burst(burst, size, Transfer::get)),
-        Operation::Accumulate if burst > 1 => {
-            issuing!(first.burst(
-                burst,
-                size,
-                #[inline(always)]
-                |next| next.accumulate(Op::Sum, element)
-            ))
-        }
+        Operation::Put if burst > 1 => issuing!(each.put()),
+        Operation::Get if burst > 1 => issuing!(each.get()),
+        Operation::Accumulate if burst > 1 => issuing!(each.accumulate(Op::Sum, element)),
         Operation::Put => issuing!(first.put()),
         Operation::Get => issuing!(first.get()),
         Operation::Accumulate => issuing!(first.accumulate(Op::Sum, element)),

@@ -112,7 +112,14 @@ fn requests(survey: &mut Survey<'_>, rig: &Rig, count: usize, bytes: usize) -> R
         first.burst(count, bytes, |next| next.get().inspect(|&request| requests.push(request)))?;
         rig.window.wait_all(&requests)
     });
-    let flushed = first.flushed(move |first| first.burst(count, bytes, |next| next.get()));
+    let flushed = first.flushed(move |first| {
+        first.burst(
+            count,
+            bytes,
+            #[inline(always)]
+            |next| next.get(),
+        )
+    });
     let what = format!("Request-based get x {count} + wait-all, {}", size(bytes));
     let baseline = ("the same + flush", on_origin(team, flushed));
     rig.locked(|| survey.beside((&what, on_origin(team, waited)), baseline, None))

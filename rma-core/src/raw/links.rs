@@ -67,15 +67,14 @@ impl Links {
 
     #[inline(always)]
     pub fn get(&self, rank: usize) -> Option<&Link> {
-        self.node(self.slot(rank)?).map(|node| &node.link)
-    }
-
-    #[inline(always)]
-    fn slot(&self, rank: usize) -> Option<&AtomicPtr<Node>> {
-        self.low_ranks.get(rank).or_else(|| {
-            std::hint::cold_path();
-            self.high_ranks.get(rank - LOW_RANKS)
-        })
+        let node = match self.low_ranks.get(rank) {
+            Some(slot) => self.node(slot)?,
+            None => {
+                std::hint::cold_path();
+                self.node(self.high_ranks.get(rank - LOW_RANKS)?)?
+            }
+        };
+        Some(&node.link)
     }
 
     #[inline]
@@ -97,7 +96,9 @@ impl Links {
             };
             // These pair with the Acquire load in `node`.
             self.newest.store(node.cast_mut(), Ordering::Release);
-            self.slot(rank).expect("a rank of the team").store(node.cast_mut(), Ordering::Release);
+            let slot =
+                self.low_ranks.get(rank).unwrap_or_else(|| &self.high_ranks[rank - LOW_RANKS]);
+            slot.store(node.cast_mut(), Ordering::Release);
         }
         self.get(rank).expect("the link is there")
     }
