@@ -1,14 +1,14 @@
 //! The links of a window or context, read without a lock.
 
 use std::mem::MaybeUninit;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use bytemuck::{Zeroable, zeroed_slice_box};
 use rma_shm::SpinLock;
 
 use super::link::Link;
+use super::rank_table::RankTable;
 
 struct Node {
     link: Link,
@@ -28,16 +28,11 @@ struct Storage {
     later_nodes: SpinLock<Vec<Arc<Node>>>,
 }
 
-/// Enough for a team on one node.
-const LOW_RANKS: usize = 256;
 const _: () = assert!(size_of::<Storage>() == 4096);
 
 /// Links are added, and never removed before the whole is dropped.
 pub(super) struct Links {
-    /// Held in place, since each pointer to follow adds to the time between two flushes' fences.
-    low_ranks: [AtomicPtr<Node>; LOW_RANKS],
-    /// Zero pages cost nothing until they are touched.
-    high_ranks: Box<[AtomicPtr<Node>]>,
+    by_rank: RankTable<Node>,
     newest: AtomicPtr<Node>,
     storage: NonNull<Storage>,
 }
@@ -54,32 +49,27 @@ impl Links {
             first_nodes: Default::default(),
             later_nodes: SpinLock::default(),
         }));
-        let high_ranks = zeroed_slice_box(ranks.saturating_sub(LOW_RANKS));
-        Self { low_ranks: Zeroable::zeroed(), high_ranks, newest: AtomicPtr::default(), storage }
+        Self { by_rank: RankTable::new(ranks), newest: AtomicPtr::default(), storage }
     }
 
     #[inline(always)]
-    fn node(&self, pointer: &AtomicPtr<Node>) -> Option<&Node> {
-        // SAFETY: every pointer here is null or from `add`, and the storage keeps its node.
-        // The Acquire pairs with the Release stores there.
-        unsafe { pointer.load(Ordering::Acquire).as_ref() }
+    fn node(&self, pointer: NonNull<Node>) -> &Node {
+        // SAFETY: every pointer here is from `add`, and the storage keeps its node.
+        unsafe { pointer.as_ref() }
     }
 
     #[inline(always)]
     pub fn get(&self, rank: usize) -> Option<&Link> {
-        let node = match self.low_ranks.get(rank) {
-            Some(slot) => self.node(slot)?,
-            None => {
-                std::hint::cold_path();
-                self.node(self.high_ranks.get(rank - LOW_RANKS)?)?
-            }
-        };
-        Some(&node.link)
+        Some(&self.node(self.by_rank.get(rank)?).link)
     }
 
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = &Link> + Clone {
-        std::iter::successors(self.node(&self.newest), |node| self.node(&node.older))
+        // Pairs with the Release in `add`.
+        let follow = |pointer: &AtomicPtr<Node>| {
+            NonNull::new(pointer.load(Ordering::Acquire)).map(|node| self.node(node))
+        };
+        std::iter::successors(follow(&self.newest), move |node| follow(&node.older))
             .map(|node| &node.link)
     }
 
@@ -91,14 +81,12 @@ impl Links {
         if self.get(rank).is_none() {
             let node = Node { link, older: self.newest.load(Ordering::Relaxed).into() };
             let node = match storage.first_nodes.iter().find(|place| place.get().is_none()) {
-                Some(place) => ptr::from_ref(place.get_or_init(|| node)),
-                None => Arc::as_ptr(later_nodes.push_mut(Arc::new(node))),
+                Some(place) => NonNull::from_ref(place.get_or_init(|| node)),
+                None => NonNull::from_ref(&**later_nodes.push_mut(Arc::new(node))),
             };
-            // These pair with the Acquire load in `node`.
-            self.newest.store(node.cast_mut(), Ordering::Release);
-            let slot =
-                self.low_ranks.get(rank).unwrap_or_else(|| &self.high_ranks[rank - LOW_RANKS]);
-            slot.store(node.cast_mut(), Ordering::Release);
+            // Pairs with the Acquire in `iter`.
+            self.newest.store(node.as_ptr(), Ordering::Release);
+            self.by_rank.set(rank, node);
         }
         self.get(rank).expect("the link is there")
     }

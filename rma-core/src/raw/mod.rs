@@ -67,6 +67,7 @@ mod operations;
 #[expect(unsafe_code, reason = "it frees shared memory")]
 mod part;
 mod post_start;
+mod rank_table;
 mod roster;
 mod window;
 
