@@ -171,7 +171,7 @@ impl<const COUNT: usize, const SEATS: usize> Locks<COUNT, SEATS> {
     }
 
     /// Gives `holder` the memory under `set`. It must hold no other.
-    #[inline]
+    #[inline(always)]
     pub fn hold(&self, holder: Holder, set: StripeSet) -> Held<'_, COUNT> {
         match self.enter(holder) {
             Some(inside) => {
@@ -181,7 +181,7 @@ impl<const COUNT: usize, const SEATS: usize> Locks<COUNT, SEATS> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn lock(&self, holder: Holder, set: StripeSet) -> Held<'_, COUNT> {
         set.members().for_each(|stripe| self.stripes[stripe].word.lock(holder.pid()));
         let mut held = Held { stripes: &self.stripes, locked: set, _inside: None };

@@ -235,7 +235,6 @@ impl Site<'_> {
         result: *mut u8,
         len: usize,
     ) {
-        self.seat.inspect(|hint| self.stripes.update_hint(hint, self.holder));
         let piece = if self.words { WORD } else { TURN };
         for done in (0..len).step_by(piece) {
             let (site, len) = (self.offset(done as isize), piece.min(len - done));
@@ -245,11 +244,28 @@ impl Site<'_> {
                 if self.words {
                     site.apply_word(action, operand, result);
                 } else {
-                    let _held = site.hold(site.stripes_of(0..len as isize));
-                    site.fetch_and_update(action, operand, result, len);
+                    site.apply_locking(action, operand, result, len);
                 }
             }
         }
+    }
+
+    /// Accumulates one turn's worth under its stripes.
+    ///
+    /// # Safety
+    /// As [`apply_bytes`](Self::apply_bytes).
+    #[inline(always)]
+    pub unsafe fn apply_locking(
+        self,
+        action: Action,
+        operand: *const u8,
+        result: *mut u8,
+        len: usize,
+    ) {
+        self.seat.inspect(|hint| self.stripes.update_hint(hint, self.holder));
+        let _held = self.stripes.hold(self.holder, self.stripes_of(0..len as isize));
+        // SAFETY: the caller's obligations are passed on.
+        unsafe { self.fetch_and_update(action, operand, result, len) }
     }
 
     /// # Safety

@@ -161,6 +161,26 @@ impl Direct<'_> {
             && unsafe { self.apply(action, operand, result) }
     }
 
+    /// Accumulates under the stripes, unless there are no bytes or they take word atomics.
+    ///
+    /// # Safety
+    /// As [`apply`](Self::apply).
+    #[inline(always)]
+    pub(super) unsafe fn apply_locking(
+        self,
+        action: Action,
+        operand: *const u8,
+        result: *mut u8,
+    ) -> bool {
+        let takes_stripes = self.len > 0 && !self.link.is_by_words(action);
+        if takes_stripes {
+            let site = self.link.inline_site(self.at, false);
+            // SAFETY: the site lies in the window, and the caller vouches for the buffers.
+            unsafe { site.apply_locking(action, operand, result, self.len) };
+        }
+        takes_stripes
+    }
+
     /// # Safety
     /// The pointers are valid for what the action reads and writes, on whole elements.
     #[inline(always)]

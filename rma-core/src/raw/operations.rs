@@ -166,6 +166,9 @@ impl Access {
                         Some(link) if self.part.flavor == Flavor::Dynamic => {
                             self.reach_attached(action, buffers, link, disp, len)
                         }
+                        Some(link) if action().element().is_some() => {
+                            self.lock_or_send(action, buffers, link, disp, len)
+                        }
                         Some(link) => self.send_bytes(action, buffers, link, disp, len),
                         None => self.issue_bytes(action, buffers, rank, disp, len),
                     }
@@ -195,6 +198,28 @@ impl Access {
             match self.try_recent_region(link, action(), buffers, (at, len)) {
                 Some(()) => Ok(0),
                 None => self.issue_bytes(action, buffers, link.rank, at, len),
+            }
+        }
+    }
+
+    /// An accumulate by a thread that is not the favourite, as all are where origins take turns.
+    ///
+    /// # Safety
+    /// As [`issue_bytes`](Self::issue_bytes).
+    #[inline(never)]
+    unsafe fn lock_or_send(
+        &self,
+        action: impl Fn() -> Action,
+        (from, to): (*const u8, *mut u8),
+        link: &Link,
+        disp: usize,
+        len: usize,
+    ) -> Result<u64> {
+        // SAFETY: the caller's obligations are passed on.
+        unsafe {
+            match link.direct(disp, len, longest_direct(action())) {
+                Some(direct) if direct.apply_locking(action(), from, to) => Ok(0),
+                _ => self.send_bytes(action, (from, to), link, disp, len),
             }
         }
     }
