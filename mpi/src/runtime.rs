@@ -23,6 +23,15 @@ struct Engine {
 
 static ENGINE: OnceLock<Engine> = OnceLock::new();
 
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = before_threads;
+
+/// The host starts threads in `MPI_Init`, long before the engine starts.
+extern "C" fn before_threads() {
+    rma_shm::prepare_fences();
+}
+
 /// The runtime, if this rank has started one.
 #[inline]
 fn started() -> Option<&'static Runtime> {

@@ -13,6 +13,8 @@ impl Runtime {
     ///
     /// A process that no launcher has started is a job of one rank.
     pub fn init() -> Result<Self> {
+        // Before PMIx starts its thread.
+        rma_shm::prepare_fences();
         Self::start(Settings::load()?, bootstrap::detect()?)
     }
 

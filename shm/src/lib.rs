@@ -32,6 +32,7 @@ pub use arena::{Arena, Block, Place, gives_huge_pages};
 pub use available::check_available;
 pub use biased_lock::BiasedLock;
 pub use door::Address;
+pub use fences::prepare_fences;
 pub use identity::{host_key, random};
 pub use mailbox::{Arrival, Mailbox, Presence};
 pub use neighbour::Neighbour;

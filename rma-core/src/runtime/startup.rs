@@ -22,6 +22,7 @@ pub(super) fn join(
     open: OpenFabric,
     first_rank: u32,
 ) -> Result<Engines> {
+    rma_shm::prepare_fences();
     let host = rma_shm::host_key().map_err(|cause| Error::system("identify this host", cause));
     let host = settings.check().map_err(Error::from).and(host);
     let greeting =
