@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::ptr;
 
 use super::copy_bytes;
-use super::vector::{BlockLoop, RowLoop, each_row};
+use super::vector::{BlockLoop, RowLoop, each_row, in_register};
 use crate::Complex;
 use crate::scalar::Pair;
 
@@ -70,8 +70,13 @@ impl<C: Combine> RowLoop for C {
 }
 
 /// Defines `$name<T>` for each `T`, with the element's new value as a function of the two old ones.
+///
+/// Where that may be the old value itself, the compiler would make masked stores, which Zen 3 takes
+/// up to six times as long over. `selects` hides from it that the target is also what was loaded.
 macro_rules! arithmetic {
-    ($name:ident: $([$($type:ty),*] $function:expr;)*) => {
+    ($name:ident: $($cases:tt)*) => { arithmetic!(@ $name, false: $($cases)*); };
+    ($name:ident selects: $($cases:tt)*) => { arithmetic!(@ $name, true: $($cases)*); };
+    (@ $name:ident, $selects:literal: $([$($type:ty),*] $function:expr;)*) => {
         pub(super) struct $name<T>(PhantomData<T>);
 
         $($(impl Combine for $name<$type> {
@@ -79,8 +84,9 @@ macro_rules! arithmetic {
 
             #[inline(always)]
             unsafe fn elements(target: *mut u8, operand: *const u8, count: usize) {
+                let old = if $selects { in_register(target) } else { target };
                 // SAFETY: the caller vouches for the elements; any bits are a valid number.
-                unsafe { update::<$type>(target.cast(), operand.cast(), count, $function) }
+                unsafe { update::<$type>(target.cast(), old.cast(), operand.cast(), count, $function) }
             }
         })*)*
     };
@@ -91,10 +97,11 @@ macro_rules! arithmetic {
 ///
 /// # Safety
 ///
-/// As for [`Combine::elements`], and any bits are a `T`.
+/// As for [`Combine::elements`], `old` equals `target`, and any bits are a `T`.
 #[inline(always)]
 unsafe fn update<T>(
     target: *mut T,
+    old: *const T,
     operand: *const T,
     count: usize,
     combine: impl Fn(T, T) -> T + Copy,
@@ -106,7 +113,7 @@ unsafe fn update<T>(
         while at != len & !255 {
             // Storing each line before loading the next starts the stores, which are the limit.
             for line in [0, 64, 128, 192] {
-                piece::<T, 64>(target.byte_add(at + line), operand.byte_add(at + line), combine);
+                piece::<T, 64>(target, [old, operand], at + line, combine);
             }
             at += 256;
             // No instruction, but it keeps the compiler from vectorising across pieces, by gathers.
@@ -115,7 +122,7 @@ unsafe fn update<T>(
         macro_rules! rest {
             ($($bytes:literal),*) => {$(
                 if const { $bytes >= size_of::<T>() } && len & $bytes != 0 {
-                    piece::<T, $bytes>(target.byte_add(at), operand.byte_add(at), combine);
+                    piece::<T, $bytes>(target, [old, operand], at, combine);
                     at += $bytes;
                 }
             )*};
@@ -129,20 +136,23 @@ unsafe fn update<T>(
 
 /// # Safety
 ///
-/// As for [`update`], with `BYTES` bytes of whole elements.
+/// As for [`update`], with `BYTES` bytes of whole elements from byte `at` on.
 #[inline(always)]
 unsafe fn piece<T, const BYTES: usize>(
     target: *mut T,
-    operand: *const T,
+    [old, operand]: [*const T; 2],
+    at: usize,
     combine: impl Fn(T, T) -> T,
 ) {
     // SAFETY: the caller vouches for `BYTES` bytes of elements on both sides.
     unsafe {
         // Nothing overlaps a copy.
-        let copy = operand.cast::<MaybeUninit<[u8; BYTES]>>().read_unaligned();
+        let operand = operand.byte_add(at).cast::<MaybeUninit<[u8; BYTES]>>().read_unaligned();
+        let old = old.byte_add(at).cast::<MaybeUninit<[u8; BYTES]>>().read_unaligned();
         for index in 0..BYTES / size_of::<T>() {
-            let (target, operand) = (target.add(index), copy.as_ptr().cast::<T>().add(index));
-            target.write_unaligned(combine(target.read_unaligned(), operand.read_unaligned()));
+            let old = old.as_ptr().cast::<T>().add(index).read_unaligned();
+            let operand = operand.as_ptr().cast::<T>().add(index).read_unaligned();
+            target.byte_add(at).add(index).write_unaligned(combine(old, operand));
         }
     }
 }
@@ -159,10 +169,10 @@ arithmetic! { Prod:
     [Complex<f32>, Complex<f64>]
         |a, b| Complex::new(a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re);
 }
-arithmetic! { Min:
+arithmetic! { Min selects:
     [u8, u16, u32, u64, u128, i8, i16, i32, i64, i128, f32, f64] |a, b| if b < a { b } else { a };
 }
-arithmetic! { Max:
+arithmetic! { Max selects:
     [u8, u16, u32, u64, u128, i8, i16, i32, i64, i128, f32, f64] |a, b| if b > a { b } else { a };
 }
 arithmetic! { BitAnd: [u8, u16, u32, u64, u128] |a, b| a & b; }

@@ -104,14 +104,15 @@ impl<F: Copy> Versions<F> {
     }
 }
 
-/// The same function, to be called through a register. On Zen 5, a call that loads its own target
-/// holds up the loads that follow it.
+/// The same pointer, in a register of which the compiler knows nothing.
+///
+/// Kernels are called this way: on Zen 5, a call that loads its own target holds up later loads.
 #[inline(always)]
-pub(super) fn in_register<F: Copy>(function: F) -> F {
-    const { assert!(size_of::<F>() == size_of::<*const ()>()) };
+pub(super) fn in_register<P: Copy>(pointer: P) -> P {
+    const { assert!(size_of::<P>() == size_of::<*const ()>()) };
     // SAFETY: the sizes agree, and no instruction changes the bits.
     unsafe {
-        let mut address: *const () = std::mem::transmute_copy(&function);
+        let mut address: *const () = std::mem::transmute_copy(&pointer);
         std::arch::asm!("/* {} */", inout(reg) address, options(pure, readonly, nostack, preserves_flags));
         std::mem::transmute_copy(&address)
     }
