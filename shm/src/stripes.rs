@@ -14,7 +14,7 @@ use crate::spin::{back_off, has_ended};
 use crate::thread::thread_address;
 use crate::words::{Occupied, SpinWord};
 
-/// How many turns in a row make a favourite. They save about as much as a revocation costs.
+/// How many turns in a row make a favourite. Few, so that short runs gain too.
 const STREAK: u32 = 1 << 10;
 /// Each revocation doubles that, up to this many times, so that threads that take turns stop trying.
 const MOST_DOUBLINGS: u32 = 14;
