@@ -263,7 +263,7 @@ impl Site<'_> {
         len: usize,
     ) {
         self.seat.inspect(|hint| self.stripes.update_hint(hint, self.holder));
-        let _held = self.stripes.hold(self.holder, self.stripes_of(0..len as isize));
+        let _held = self.hold(self.stripes_of(0..len as isize));
         // SAFETY: the caller's obligations are passed on.
         unsafe { self.fetch_and_update(action, operand, result, len) }
     }
@@ -423,7 +423,7 @@ impl Site<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn hold(&self, set: StripeSet) -> Held<'_> {
         self.stripes.hold(self.holder, set)
     }
