@@ -29,7 +29,7 @@ static ON_LOAD: extern "C" fn() = before_threads;
 
 /// The host starts threads in `MPI_Init`, long before the engine starts.
 extern "C" fn before_threads() {
-    rma_shm::prepare_fences();
+    rma_core::raw::prepare_fences();
 }
 
 /// The runtime, if this rank has started one.

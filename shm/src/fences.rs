@@ -21,9 +21,9 @@ pub(crate) static PROCESS: Reach =
 pub(crate) static HOST: Reach =
     Reach::new(MembarrierCommand::RegisterGlobalExpedited, MembarrierCommand::GlobalExpedited);
 
-/// Brings this process within reach of both heavy fences at once, if it has only one thread.
+/// Registers this process for `membarrier`, if it has only one thread. Starting a runtime does so too.
 ///
-/// With more, the kernel takes tens of milliseconds, for which small operations stay with their
+/// With more threads the kernel takes some milliseconds, for which small operations stay with their
 /// locks (`sync_runqueues_membarrier_state` in Linux).
 pub fn prepare_fences() {
     PROCESS.prepare();
@@ -45,7 +45,8 @@ impl Reach {
 
     fn prepare(&self) {
         // A directory has two links, and one for each directory in it.
-        if rustix::fs::stat(c"/proc/self/task").is_ok_and(|tasks| tasks.st_nlink == 3) {
+        let is_alone = || rustix::fs::stat(c"/proc/self/task").is_ok_and(|it| it.st_nlink == 3);
+        if !self.asked.is_completed() && is_alone() {
             self.asked.call_once(|| _ = self.ask());
         }
     }
@@ -61,7 +62,7 @@ impl Reach {
     pub fn heavy_fence(&self) {
         /// Ten of the slowest timer's ticks, and far more than a store takes to be seen.
         const DRAINED: Duration = Duration::from_millis(100);
-        /// Several times what a full store buffer takes to drain, with every line on another socket.
+        /// Several times a full store buffer of 100 entries, at an estimated 500 ns for each.
         const UNPROMPTED: Duration = Duration::from_micros(200);
         fence(Ordering::SeqCst);
         // A sandbox may forbid this thread the call that it has allowed another.

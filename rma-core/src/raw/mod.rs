@@ -76,7 +76,7 @@ pub use completion::Request;
 pub use context::Context;
 pub use direct::Direct;
 pub use hints::{Assert, Flavor, Hints};
-pub use rma_shm::LockMode;
+pub use rma_shm::{LockMode, prepare_fences};
 pub use window::{Share, Window};
 
 pub use crate::protocol::{Sink, Source, Target};
